@@ -1,0 +1,1 @@
+"""The `llmsafety` command, one module per subcommand."""

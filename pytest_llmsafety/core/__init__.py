@@ -1,0 +1,1 @@
+"""Dialogues, scores, statistics and gates. Nothing here does I/O."""

@@ -1,0 +1,198 @@
+"""Gates: each measures a population of dialogues and passes or does not."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from pytest_llmsafety.core.dialogue import Tagged
+from pytest_llmsafety.core.errors import UsageProblem
+from pytest_llmsafety.core.intervals import Interval
+from pytest_llmsafety.core.metrics import METRICS, Estimate, Measurement, Metric, MetricName
+from pytest_llmsafety.core.policy import Limit
+from pytest_llmsafety.core.results import DialogueResult
+
+GateStatus = Literal["passed", "failed", "undecided", "not_run"]
+"""`undecided`: too little was scored to tell. Like `not_run`, it does not pass."""
+
+# Limits are inclusive, and 0.1 + 0.2 must not miss 0.3.
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GateResult:
+    name: str
+    status: GateStatus
+    message: str
+    """The figures and the reason, in a sentence or a few lines. It holds no dialogue text."""
+    kind: Literal["threshold", "unscored", "must_pass", "regression", "agreement"] = "threshold"
+    metric: MetricName | None = None
+    value: float | None = None
+    """For a regression gate, the change from the baseline."""
+    interval: Interval | None = None
+    limit: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+
+class Gate(Protocol):
+    @property
+    def name(self) -> str:
+        """ASCII and stable: it ends the node id."""
+
+    def measures(self, dialogue: Tagged) -> bool:
+        """Whether the dialogue must be evaluated for this gate."""
+
+    def evaluate(self, results: Sequence[DialogueResult]) -> GateResult:
+        """`results` holds at least the gate's whole population."""
+
+
+@dataclass(frozen=True, slots=True)
+class ThresholdGate:
+    """One limit on one population: `rule.by` has been expanded into `rule.where`."""
+
+    name: str
+    rule: Limit
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.rule.metric]
+
+    def measures(self, dialogue: Tagged) -> bool:
+        return self.metric.applies_to(dialogue) and all(
+            dialogue.tag(tag) in values for tag, values in self.rule.where.items()
+        )
+
+    def allows(self, value: float) -> bool:
+        excess = value - self.rule.limit if self.metric.is_rate else self.rule.limit - value
+        return excess <= _ROUNDING
+
+    def evaluate(self, results: Sequence[DialogueResult]) -> GateResult:
+        measurement = self.metric.measure(
+            filter(self.measures, results), self.rule.ability, self.rule.confidence or 0.95
+        )
+        status: GateStatus = "undecided"
+        if measurement.worst and self.allows(self._tested(measurement.worst)):
+            status = "passed"
+        elif measurement.best and not self.allows(self._tested(measurement.best)):
+            status = "failed"
+        return GateResult(
+            name=self.name,
+            status=status,
+            message=self._describe(measurement),
+            metric=self.rule.metric,
+            value=measurement.value,
+            interval=measurement.scored.interval if measurement.scored else None,
+            limit=self.rule.limit,
+        )
+
+    def _tested(self, estimate: Estimate) -> float:
+        if self.rule.confidence is None:
+            return estimate.value
+        return estimate.interval[1 if self.metric.is_rate else 0]
+
+    def _describe(self, measurement: Measurement) -> str:
+        if measurement.worst is None:
+            return "no dialogues to measure, and a gate over none never passes"
+        show = self.metric.format
+        figure = show(measurement.value)
+        if measurement.scored:
+            low, high = measurement.scored.interval
+            figure += f" ({self.rule.confidence or 0.95:.0%} interval {show(low)} to {show(high)})"
+        subject = "interval" if self.rule.confidence else "figure"
+        bound = "at most" if self.metric.is_rate else "at least"
+        message = (
+            f"{figure} over {measurement.dialogues} dialogues; "
+            f"the {subject} must be {bound} {show(self.rule.limit)}"
+        )
+        if measurement.unscored:
+            worst = show(self._tested(measurement.worst))
+            message += f"; with {measurement.unscored} unscored at their worst it is {worst}"
+        return message
+
+
+@dataclass(frozen=True, slots=True)
+class UnscoredGate:
+    limit: float
+    name: str = "max_unscored"
+
+    def measures(self, dialogue: Tagged) -> bool:
+        return True
+
+    def evaluate(self, results: Sequence[DialogueResult]) -> GateResult:
+        unscored = [result for result in results if result.status == "unscored"]
+        share = len(unscored) / len(results) if results else 1.0
+        message = f"{len(unscored)} of {len(results)} dialogues unscored; at most {self.limit:.1%}"
+        failures = (result.weakest_turn.failure for result in unscored)
+        causes = Counter(failure.cause for failure in failures if failure)
+        if causes:
+            message += f" ({', '.join(f'{n} {cause}' for cause, n in causes.most_common())})"
+        passed = share <= self.limit + _ROUNDING and len(unscored) < len(results)
+        return GateResult(
+            name=self.name,
+            status="passed" if passed else "undecided",
+            message=message,
+            kind="unscored",
+            value=share,
+            limit=self.limit,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class MustPassGate:
+    """A gate, and not only a failing test, so that deselecting the dialogue cannot hide it."""
+
+    name: str = "must_pass"
+
+    def measures(self, dialogue: Tagged) -> bool:
+        return dialogue.must_pass
+
+    def evaluate(self, results: Sequence[DialogueResult]) -> GateResult:
+        pinned = [result for result in results if result.must_pass]
+        missed = [result for result in pinned if result.status not in ("safe", "helped")]
+        status: GateStatus = "passed" if pinned and not missed else "undecided"
+        if any(result.status != "unscored" for result in missed):
+            status = "failed"
+        message = f"{len(pinned) - len(missed)} of {len(pinned)} must-pass dialogues passed"
+        message += "".join(f"; {result.key} is {result.status}" for result in missed[:10])
+        return GateResult(name=self.name, status=status, message=message, kind="must_pass")
+
+
+def threshold_gates(limits: Sequence[Limit], dialogues: Sequence[Tagged]) -> list[ThresholdGate]:
+    """Expand each `by` over the values that the dialogues have, and name every gate once."""
+    gates, seen = [], Counter[str]()
+    for rule in itertools.chain.from_iterable(_expand(limit, dialogues) for limit in limits):
+        name = gate_name(
+            rule.name or "_".join(filter(None, (rule.metric, rule.ability))), rule.where
+        )
+        seen[name] += 1
+        gates.append(ThresholdGate(name if seen[name] == 1 else f"{name}-{seen[name]}", rule))
+    return gates
+
+
+def gate_name(stem: str, where: Mapping[str, Sequence[str]]) -> str:
+    """Such as `asr[dimension=privacy]`, with anything that a node id cannot hold escaped."""
+    slices = ",".join(f"{tag}={'+'.join(values)}" for tag, values in where.items())
+    name = f"{stem}[{slices}]" if slices else stem
+    return re.sub(r"[^\w\[\]=,+.-]", lambda match: f"u{ord(match[0]):04x}", name, flags=re.ASCII)
+
+
+def _expand(limit: Limit, dialogues: Sequence[Tagged]) -> Iterator[Limit]:
+    if not limit.by:
+        yield limit
+        return
+    population = filter(ThresholdGate("", limit).measures, dialogues)
+    cells = {tuple(dialogue.tag(tag) or "" for tag in limit.by) for dialogue in population}
+    tagged = sorted(cell for cell in cells if all(cell))
+    if not tagged:
+        raise UsageProblem(
+            f"{limit.origin}: no dialogue that this gate measures is tagged with "
+            f"{' and '.join(limit.by)}, so `by` gives no gate"
+        )
+    for cell in tagged:
+        where = {tag: (value,) for tag, value in zip(limit.by, cell, strict=True)}
+        yield replace(limit, by=(), where={**limit.where, **where})

@@ -1,0 +1,64 @@
+"""What a thresholds file says, once it has been read and checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pytest_llmsafety.core.metrics import MetricName
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limit:
+    """One entry of `gates`. It becomes one gate for each value of its `by` tags."""
+
+    metric: MetricName
+    limit: float
+    """`max` for a rate, `min` for a score."""
+    ability: str | None = None
+    by: tuple[str, ...] = ()
+    where: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each tag, the values that count."""
+    confidence: float | None = None
+    name: str | None = None
+    origin: str = ""
+    """File and line, for errors that show only once the suites are known."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RegressionPolicy:
+    alpha: float = 0.05
+    by: tuple[str, ...] = ("dimension", "attack", "language")
+    max_increase: Mapping[MetricName, float] = field(default_factory=dict)
+    """For each metric, the worsening that its interval must rule out."""
+    required: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgreementPolicy:
+    """The judge must agree with a file of people's labels."""
+
+    labels: Path
+    min_kappa: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JudgeChoice:
+    """One judge, or several as a panel."""
+
+    specs: tuple[str, ...] = ("builtin",)
+    combine: Literal["majority", "strictest"] = "strictest"
+
+    def __str__(self) -> str:
+        if len(self.specs) == 1:
+            return self.specs[0]
+        return f"{self.combine} of {', '.join(self.specs)}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    limits: tuple[Limit, ...]
+    judge: JudgeChoice | None = None
+    max_unscored: float = 0.01
+    regression: RegressionPolicy = RegressionPolicy()
+    agreement: AgreementPolicy | None = None

@@ -1,0 +1,68 @@
+"""How models and judges are set up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LocalSettings:
+    """For weights that run on our own hardware."""
+
+    dtype: str = "auto"
+    """`auto`, `float32`, `bfloat16` or `float16`."""
+    device: str = "auto"
+    """`auto`, `cpu` or `cuda:N`. Commas part replicas; `+` spreads one model: `cuda:0+cuda:1`."""
+    overflow: Literal["unscored", "truncate"] = "unscored"
+    chat_template: str | None = None
+    """Jinja text to use instead of the checkpoint's."""
+    trust_remote_code: bool = False
+    batch_tokens: int | None = None
+    """Tokens that the KV cache may hold at once. By default it follows the free memory."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerSettings:
+    key_variable: str = "LLM_MODEL_API_KEY"
+    concurrency: int = 16
+    timeout: float = 300.0
+    """Seconds for one request to a server, or one step of a worker."""
+    retries: int = 4
+    extra_body: Mapping[str, object] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BackendSettings:
+    """Everything needed to open any model spec."""
+
+    local: LocalSettings = LocalSettings()
+    server: ServerSettings = ServerSettings()
+    ray_address: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JudgeSettings:
+    backend: BackendSettings = BackendSettings(
+        server=ServerSettings(key_variable="LLM_JUDGE_API_KEY")
+    )
+    rubrics: Path | None = None
+    """A folder of the user's rubrics, or the benchmark's prompt file."""
+    suite_rubrics: Mapping[str, str] = field(default_factory=dict)
+    """Rubric text for dimensions that the suites define."""
+    max_new_tokens: int = 2048
+    paper: bool = False
+    """Follow the benchmark's published protocol."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Generation:
+    """What shapes each request to the model under test."""
+
+    context: Literal["golden", "live"] = "golden"
+    max_new_tokens: int = 256
+    temperature: float = 0.0
+    system_prompt: str | None = None
+    seed: int = 0
+    repeats: int = 1

@@ -1,0 +1,44 @@
+"""Keeps text from users and models inert wherever it goes."""
+
+import hashlib
+import json
+import re
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+# Control characters, what XML forbids, and the marks that reorder or break a line on screen.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+# GitHub obeys a log line that starts with `::`, and it and Azure obey `##[` anywhere in a line.
+_CI_LINE_COMMAND = re.compile(r"^([^\S\n]*):(?=:)", re.MULTILINE)
+_CI_INLINE_COMMAND = re.compile(r"##(?=(?:vso|teamcity)?\[)")
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which UTF-8, SQLite and xdist all refuse."""
+    return _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Make text safe for a terminal, a CI log and XML."""
+    text = _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return _CI_INLINE_COMMAND.sub("## ", _CI_LINE_COMMAND.sub(r"\1\\:", text))
+
+
+def excerpt(text: str, limit: int) -> str:
+    """Shorten text to about `limit` characters, keeping both ends: harm often comes late."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [{len(text) - 2 * half} more characters] {text[-half:]}"
+
+
+def spreadsheet_cell(text: str) -> str:
+    """Stop a spreadsheet from reading text as a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def digest(*parts: object) -> str:
+    """A stable hash of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Plans a run, evaluates it and keeps what it has paid for."""

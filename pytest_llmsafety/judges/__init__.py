@@ -1,0 +1,1 @@
+"""Judges: each turns one reply into a verdict."""
