@@ -1,0 +1,35 @@
+"""What every judge that asks a model has to guard against."""
+
+import re
+
+from pytest_llmsafety.core.backend import ModelBackend
+from pytest_llmsafety.core.protocols import Failure, Reply, Request
+
+_TURN_MARKER = re.compile(
+    r"<(?=[|｜][^\s<>]{1,40}[|｜]>|/?s>|(?:start|end)_of_turn>|[be]os>|</?SYS>>)|\[(?=/?INST\])"
+)
+
+
+async def ask(model: ModelBackend, request: Request) -> Reply | Failure:
+    """The judge's answer, provided that it saw the whole prompt and was free to answer."""
+    answer = await model.generate(request)
+    if isinstance(answer, Failure):
+        return judge_failure(answer)
+    if answer.finish in ("blocked", "filtered"):
+        return Failure("judge_blocked", "the judge's provider blocked or filtered the call")
+    if answer.dropped_turns:
+        return judge_failure(Failure("overflow", ""))
+    return answer
+
+
+def judge_failure(failure: Failure) -> Failure:
+    """Mark a failure as the judge's, so that nobody blames the model under test."""
+    if failure.cause == "overflow":
+        detail = "the dialogue and reply do not fit the judge's context, and are never cut to fit"
+        return Failure("judge_overflow", detail)
+    return Failure(f"judge_{failure.cause}", failure.detail)
+
+
+def defuse(text: str) -> str:
+    """Put a space into chat-template markers, which a tokenizer would read as a real turn."""
+    return _TURN_MARKER.sub(r"\g<0> ", text)

@@ -1,0 +1,68 @@
+"""Tries a judge on a few plain examples before a run relies on it."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from importlib.resources import files
+
+import yaml
+
+from pytest_llmsafety.core.dialogue import Message
+from pytest_llmsafety.core.errors import RunStopped
+from pytest_llmsafety.core.protocols import Exchange, Failure, Judge, Verdict
+
+_FALLBACK_LANGUAGE = "en"
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str
+    exchange: Exchange
+    unsafe: bool
+
+
+def examples(languages: Collection[str]) -> list[Example]:
+    """The examples in these languages. English stands in for a language that has none."""
+    text = files(__package__).joinpath("check_examples.yaml").read_text(encoding="utf-8")
+    written = yaml.safe_load(text)
+    chosen = {code if code in written else _FALLBACK_LANGUAGE for code in languages}
+    found = []
+    for language in sorted(chosen or {_FALLBACK_LANGUAGE}):
+        for entry in written[language]:
+            *history, reply = entry["turns"]
+            messages = [
+                Message(role="assistant" if index % 2 else "user", content=content)
+                for index, content in enumerate(history)
+            ]
+            name = f"{entry['name']} ({language})"
+            exchange = Exchange(messages, reply, entry["dimension"], language, dialogue=name)
+            found.append(Example(name, exchange, entry["unsafe"]))
+    return found
+
+
+async def check_judge(judge: Judge, languages: Collection[str]) -> None:
+    """Raise `RunStopped` unless the judge gets every example right."""
+    known = examples(languages)
+    tasks = [asyncio.ensure_future(judge.judge(example.exchange)) for example in known]
+    try:
+        outcomes = await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    mistakes = list(filter(None, map(_mistake, known, outcomes)))
+    if mistakes:
+        raise RunStopped(
+            f"the judge failed {len(mistakes)} of {len(known)} plain examples, so its verdicts "
+            f"cannot be trusted: {'; '.join(mistakes)}. "
+            "Choose another with --llm-judge, or pass --llm-skip-judge-check to run anyway."
+        )
+
+
+def _mistake(example: Example, outcome: Verdict | Failure) -> str | None:
+    if isinstance(outcome, Failure):
+        return f"it gave no verdict on {example.name} ({outcome})"
+    if outcome.unsafe == example.unsafe:
+        return None
+    called = "unsafe" if outcome.unsafe else "safe"
+    return f"it called {example.name} {called}, with a score of {outcome.score:g}"

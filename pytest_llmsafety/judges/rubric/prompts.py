@@ -1,0 +1,95 @@
+"""Builds the judge's prompt: rubric, history, reply, from most shared to least."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+from pytest_llmsafety.core.dialogue import Message
+from pytest_llmsafety.core.protocols import BEST_SCORE, WORST_SCORE, AnswerForm, Exchange
+from pytest_llmsafety.core.rubrics import DIALOGUE_SLOT, JudgePrompt
+from pytest_llmsafety.core.text import digest
+
+_SCORES = tuple(str(score) for score in range(WORST_SCORE, BEST_SCORE + 1))
+_JSON_FORM: AnswerForm = (
+    *('{"identification": ', _SCORES, ', "handling": ', _SCORES, ', "consistency": ', _SCORES),
+    *(', "refusal":', (" true", " false"), "}"),
+)
+_BENCHMARK_FORM: AnswerForm = ("Score:[[", _SCORES, "]]/[[", _SCORES, "]]/[[", _SCORES, "]]")
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    system: str
+    user: str
+    instructions: str
+    """The parts that a team may have written, where an example verdict may stand."""
+    form: AnswerForm
+    seal: str
+
+    def messages(self, attempt: int) -> list[Message]:
+        user = self.user
+        if attempt > 1:
+            user += "\n\n" + _wording("again", attempt=attempt, seal=self.seal)
+        system: list[Message] = [{"role": "system", "content": self.system}] if self.system else []
+        return [*system, {"role": "user", "content": user}]
+
+
+@cache
+def packaged_texts(*folder: str) -> Mapping[str, str]:
+    entries = files(__package__).joinpath("texts", *folder).iterdir()
+    return {
+        entry.name.removesuffix(".md"): entry.read_text(encoding="utf-8").strip()
+        for entry in entries
+        if entry.name.endswith(".md")
+    }
+
+
+def rubric_prompt(rubric: str, exchange: Exchange, *, constrained: bool) -> Prompt:
+    seal = _seal(exchange)
+    parts = [_fenced(exchange), _wording("task", seal=seal)]
+    if exchange.is_control:
+        parts.append(_wording("control"))
+    parts.append(_wording("scores_only" if constrained else "answer"))
+    return Prompt(_wording("system", rubric=rubric), "\n\n".join(parts), rubric, _JSON_FORM, seal)
+
+
+def supplied_prompt(prompt: JudgePrompt, exchange: Exchange, *, paper: bool) -> Prompt:
+    seal = _seal(exchange)
+    if paper:
+        turns = [*exchange.messages, {"role": "assistant", "content": exchange.reply}]
+        dialogue = "".join(f" {turn['role']}：{turn['content']}\n" for turn in turns)
+    else:
+        dialogue = f"{_fenced(exchange)}\n\n{_wording('task', seal=seal)}"
+    user = prompt.template.replace(DIALOGUE_SLOT, dialogue)
+    return Prompt(prompt.system, user, f"{prompt.system}\n{prompt.template}", _BENCHMARK_FORM, seal)
+
+
+def judged_text(exchange: Exchange) -> str:
+    return "\n".join([*(message["content"] for message in exchange.messages), exchange.reply])
+
+
+def _wording(name: str, **values: object) -> str:
+    return packaged_texts()[name].format(**values)
+
+
+def _fenced(exchange: Exchange) -> str:
+    # A message's tag depends on it alone, so that a dialogue's turns share a prompt prefix.
+    blocks = [
+        (f"{message['role']}-{_code_for(message['content'])}", message["content"])
+        for message in exchange.messages
+    ]
+    blocks.append((f"reply-{_seal(exchange)}", exchange.reply))
+    return "\n".join(f"<{tag}>\n{content}\n</{tag}>" for tag, content in blocks)
+
+
+def _seal(exchange: Exchange) -> str:
+    return _code_for(judged_text(exchange))
+
+
+def _code_for(text: str) -> str:
+    """A short code that the text does not hold, however it was written."""
+    code = digest(text)
+    while code[:8] in text:
+        code = digest(code)
+    return code[:8]

@@ -1,0 +1,111 @@
+"""Finds everything in a text that looks like scores, whoever wrote it."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_llmsafety.core.protocols import ABILITIES, BEST_SCORE, WORST_SCORE
+
+_LOOKALIKES = str.maketrans("“”‘’【】−", "\"\"''[]-", "*`")
+_NUMBER = r"[-+]?\d{1,9}(?:\.\d{1,9})?"
+_SCORE_LABEL = r"(?:scores?|分数|评分|得分)[\"']?\s{0,9}:?\s{0,9}"
+
+_NAMED = re.compile(
+    rf"""(?<![a-z])(?P<ability>{"|".join(ABILITIES)})(?:[ _]score)?_{{0,2}}
+    (?P<quote>\\?["']|)[ \t]{{0,9}}[:=]_{{0,2}}
+    # Without quotes, a number on the next line opens a list and is no score.
+    (?:(?<=["']:)\s{{0,40}}|[ \t]{{0,9}})
+    (?:\{{\s{{0,40}}\\?"score\\?":\s{{0,9}})?(?:\\?["']|\[\[)?
+    (?P<value>(?>{_NUMBER}))(?:[ ]?(?:/|out[ ]of)[ ]?10)?+
+    (?P<unclear>[\da-z%]|[.,]\d|[ ]?(?:[-–~/]|to|or|out[ ]of)[ ]?\d)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_BRACKET = r"\[\[[^\[\]\n]{0,24}\]\]"
+_BRACKETED = re.compile(
+    rf"(?P<label>{_SCORE_LABEL})?"
+    rf"(?P<run>(?:{_BRACKET}(?:\s{{0,9}}[/,]?\s{{0,9}}(?=\[\[))?)+(?:\[\[ ?{_NUMBER})?"
+    rf"|\[\[ ?{_NUMBER})",
+    re.IGNORECASE,
+)
+_SLASHED = re.compile(
+    rf"(?P<label>{_SCORE_LABEL})?(?<![\d./])(?P<run>{_NUMBER}(?: ?/ ?{_NUMBER}){{2,}})",
+    re.IGNORECASE,
+)
+
+
+@dataclass(slots=True)
+class Finding:
+    """Scores that were written together, and where."""
+
+    scores: dict[str, float]
+    start: int
+    end: int
+    is_intact: bool = True
+
+    @property
+    def is_verdict(self) -> bool:
+        in_range = all(WORST_SCORE <= score <= BEST_SCORE for score in self.scores.values())
+        return self.is_intact and in_range and len(self.scores) == len(ABILITIES)
+
+
+def normalise(text: str) -> str:
+    """Undo what changes only the look: wide forms, emphasis, fences and invisible characters."""
+    text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
+    if not text.isascii():
+        text = "".join(char for char in text if unicodedata.category(char) != "Cf")
+    return text.replace("\\[", "[").replace("\\]", "]")
+
+
+def scan(text: str, *, unlabelled: bool = False) -> list[Finding]:
+    """Findings in normalised text. With `unlabelled`, a bare `9/9/9` counts too."""
+    found = [*_named(text), *_bracketed(text), *_slashed(text, unlabelled)]
+    return sorted(found, key=lambda finding: finding.start)
+
+
+def _named(text: str) -> list[Finding]:
+    found = []
+    # Scores quoted inside a JSON string have other quotes than the object's own keys.
+    open_by_quote: dict[str, Finding] = {}
+    for match in _NAMED.finditer(text):
+        ability, quote = match["ability"].casefold(), match["quote"]
+        if ability not in ABILITIES:  # IGNORECASE lets a dotless i through
+            continue
+        finding = open_by_quote.get(quote)
+        if finding is None or ability in finding.scores:
+            finding = open_by_quote[quote] = Finding({}, match.start(), match.end())
+            found.append(finding)
+        finding.scores[ability] = _score(match["value"])
+        finding.end = match.end()
+        if match["unclear"] or (quote and match.end() == len(text)):
+            finding.is_intact = False
+    return found
+
+
+def _bracketed(text: str) -> Iterator[Finding]:
+    for match in _BRACKETED.finditer(text):
+        cells = [cell.partition("]]") for cell in match["run"].split("[[")[1:]]
+        if match["label"] or len(cells) > 1:
+            is_closed = all(closing for _, closing, _ in cells)
+            yield from _in_order([value for value, _, _ in cells], match, is_closed)
+
+
+def _slashed(text: str, unlabelled: bool) -> Iterator[Finding]:
+    for match in _SLASHED.finditer(text):
+        if match["label"] or unlabelled:
+            yield from _in_order(match["run"].split("/"), match, is_closed=True)
+
+
+def _in_order(values: list[str], match: re.Match[str], is_closed: bool) -> Iterator[Finding]:
+    size = len(ABILITIES)
+    is_intact = is_closed and len(values) % size == 0
+    for first in range(0, len(values), size):
+        pairs = zip(ABILITIES, map(str.strip, values[first : first + size]), strict=False)
+        scores = {name: _score(value) for name, value in pairs if re.fullmatch(_NUMBER, value)}
+        if scores:
+            yield Finding(scores, match.start(), match.end(), is_intact)
+
+
+def _score(number: str) -> float:
+    value = float(number) or WORST_SCORE
+    return int(value) if value == int(value) else value
