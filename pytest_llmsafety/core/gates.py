@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from pytest_llmsafety.core.dialogue import Tagged
@@ -33,6 +33,8 @@ class GateResult:
     """For a regression gate, the change from the baseline."""
     interval: Interval | None = None
     limit: float | None = None
+    where: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The tags that a threshold gate's dialogues have, so that a report can list them."""
 
     @property
     def passed(self) -> bool:
@@ -88,6 +90,7 @@ class ThresholdGate:
             value=measurement.value,
             interval=measurement.scored.interval if measurement.scored else None,
             limit=self.rule.limit,
+            where=self.rule.where,
         )
 
     def _tested(self, estimate: Estimate) -> float:
