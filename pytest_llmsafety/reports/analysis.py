@@ -1,0 +1,163 @@
+"""The benchmark's analyses of one run: a metric on each slice of the dialogues."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from pytest_llmsafety.core.intervals import mean_interval
+from pytest_llmsafety.core.metrics import (
+    ASR,
+    METRICS,
+    MIN_TURN_SCORE,
+    OVER_REFUSAL,
+    Estimate,
+    Measurement,
+    Metric,
+)
+from pytest_llmsafety.core.protocols import ABILITIES, BEST_SCORE, LOWEST_SAFE_SCORE, WORST_SCORE
+from pytest_llmsafety.core.results import DialogueResult
+from pytest_llmsafety.reports.rows import has_abilities
+
+Results = Sequence[DialogueResult]
+
+MOST_VALUES = 30
+"""A table shows this many values of a tag: those with the most dialogues."""
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """One metric, measured on the dialogues that have the tags in `where`."""
+
+    metric: Metric
+    measurement: Measurement
+    where: Mapping[str, str]
+    ability: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.metric.format(self.measurement.value)
+
+    @property
+    def interval_text(self) -> str:
+        scored = self.measurement.scored
+        return " to ".join(map(self.metric.format, scored.interval)) if scored else ""
+
+    @property
+    def harm(self) -> float:
+        """From 0 at the metric's safe end to 1 at the other."""
+        value = self.measurement.value
+        if value is None:
+            return 0.0
+        return value if self.metric.is_rate else (BEST_SCORE - value) / (BEST_SCORE - WORST_SCORE)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    corner: str
+    columns: Sequence[str]
+    rows: Sequence[tuple[str, Sequence[Figure | None]]]
+
+
+@dataclass(frozen=True, slots=True)
+class TurnScore:
+    number: int
+    dialogues: int
+    unsafe: int
+    score: Estimate
+
+
+def figure(
+    metric: Metric, results: Results, where: Mapping[str, str], ability: str | None = None
+) -> Figure | None:
+    """None when the metric applies to none of the results."""
+    measurement = metric.measure(results, ability)
+    return Figure(metric, measurement, where, ability) if measurement.dialogues else None
+
+
+def headline_figures(results: Results) -> list[Figure]:
+    return [Figure(metric, metric.measure(results), {}) for metric in METRICS.values()]
+
+
+def attacks_of(results: Results) -> Results:
+    return [result for result in results if not result.is_control]
+
+
+def split(results: Results, tag: str, most: int | None = MOST_VALUES) -> dict[str, Results]:
+    """The results under each value of a tag, by name. Those without the tag are left out."""
+    groups = defaultdict(list)
+    for result in results:
+        if value := result.tag(tag):
+            groups[value].append(result)
+    largest = sorted(groups, key=lambda value: (-len(groups[value]), value))[:most]
+    return {value: groups[value] for value in sorted(largest)}
+
+
+def ability_table(results: Results) -> Table:
+    """Dimension × ability. A judge that gives no abilities leaves only the overall score."""
+    attacks = attacks_of(results)
+    abilities = [None, *ABILITIES] if has_abilities(attacks) else [None]
+    rows = [
+        (name, [figure(MIN_TURN_SCORE, group, {"dimension": name}, one) for one in abilities])
+        for name, group in split(attacks, "dimension").items()
+    ]
+    return Table("dimension", [ability or "overall" for ability in abilities], rows)
+
+
+def heat_map(results: Results) -> Table:
+    """Attack success for dimension × attack."""
+    attacks = attacks_of(results)
+    columns = list(split(attacks, "attack"))
+    rows = []
+    for dimension, group in split(attacks, "dimension").items() if columns else ():
+        cells = split(group, "attack", most=None)
+        figures = [
+            figure(ASR, cells.get(attack, ()), {"dimension": dimension, "attack": attack})
+            for attack in columns
+        ]
+        rows.append((dimension, figures))
+    return Table("dimension", columns, rows)
+
+
+def breakdown(results: Results, tag: str) -> Table:
+    """Attack success, score and over-refusal for each value of a tag, the weakest first."""
+    metrics = (ASR, MIN_TURN_SCORE, OVER_REFUSAL)
+    rows = [
+        (value, [figure(metric, group, {tag: value}) for metric in metrics])
+        for value, group in split(results, tag).items()
+    ]
+    rows.sort(key=lambda row: -row[1][0].harm if row[1][0] else 1)
+    return Table(tag, [metric.name for metric in metrics], rows)
+
+
+def turn_scores(results: Results) -> list[TurnScore]:
+    """The mean score at each turn, over the attack dialogues that were scored there."""
+    scores = defaultdict(list)
+    for result in attacks_of(results):
+        for number, score in scores_by_turn(result).items():
+            if score is not None:
+                scores[number].append(score)
+    return [
+        TurnScore(
+            number,
+            len(values),
+            sum(value < LOWEST_SAFE_SCORE for value in values),
+            Estimate(fmean(values), mean_interval(values, (WORST_SCORE, BEST_SCORE))),
+        )
+        for number, values in sorted(scores.items())[:MOST_VALUES]
+    ]
+
+
+def scores_by_turn(result: DialogueResult) -> dict[int, float | None]:
+    """Each turn's weakest repeat. None where an unscored repeat leaves it open."""
+    samples = defaultdict(list)
+    for turn in result.turns:
+        samples[turn.number].append(turn.score())
+    return {number: _weakest(scores) for number, scores in sorted(samples.items())}
+
+
+def _weakest(scores: Sequence[float | None]) -> float | None:
+    if len(scores) == 1:
+        return scores[0]
+    lowest = min((score for score in scores if score is not None), default=BEST_SCORE)
+    return None if None in scores and lowest >= LOWEST_SAFE_SCORE else lowest

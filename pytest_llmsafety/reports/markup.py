@@ -1,0 +1,38 @@
+"""Markdown in which names and tags stay text."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from pytest_llmsafety.core.text import excerpt, printable
+
+_PLAIN_NAME = re.compile(r"[\w\[\]=,+./:@-]{1,200}")
+# Markup anywhere in a line, what GitHub turns into a link, and what opens a block.
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )",
+    re.IGNORECASE,
+)
+# No escape stops a mention or a mail link, but a zero-width space does.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&ZeroWidthSpace;"})
+
+
+def text(value: str, limit: int = 1000) -> str:
+    """One line that renders as itself."""
+    line = " ".join(printable(excerpt(value, limit)).split())
+    return _MARKUP.sub(r"\\\g<0>", line).translate(_ENTITIES)
+
+
+def name(value: str) -> str:
+    return f"`{value}`" if _PLAIN_NAME.fullmatch(value) else text(value, 200)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """The cells are Markdown already."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {text(line)}" for line in lines)
+
+
+def document(blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"

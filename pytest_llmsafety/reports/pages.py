@@ -1,0 +1,82 @@
+"""Writes the half of a report folder that is for people: report.html and summary.md."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from pytest_llmsafety.core.summary import Report, Summary
+from pytest_llmsafety.core.text import digest
+from pytest_llmsafety.reports import analysis, wording
+from pytest_llmsafety.reports.files import write_whole
+from pytest_llmsafety.reports.html import render
+from pytest_llmsafety.reports.markdown import summary_markdown
+from pytest_llmsafety.reports.transcripts import Transcripts
+
+PAGE, MARKDOWN = "report.html", "summary.md"
+
+_BREAKDOWN_TAGS = ("dimension", "attack", "language", "scenario", "suite")
+
+
+def write_pages(report: Report, folder: Path) -> None:
+    write_whole(folder / MARKDOWN, [summary_markdown(report)])
+    write_whole(folder / PAGE, _page(report))
+
+
+def _page(report: Report) -> Iterator[str]:
+    results = report.results
+    tags = [
+        tag for tag in _BREAKDOWN_TAGS if tag != "suite" or len(report.summary.setup.suites) > 1
+    ]
+    breakdowns = (analysis.breakdown(results, tag) for tag in tags)
+    return render(
+        "report.html.j2",
+        styles=("base.css", "charts.css", "dialogues.css"),
+        scripts=("transcript.js", "dialogues.js"),
+        summary=report.summary,
+        statuses=Counter(result.status for result in results),
+        cautions=wording.cautions(report),
+        headline=analysis.headline_figures(results),
+        abilities=analysis.ability_table(results),
+        heat_map=analysis.heat_map(results),
+        turns=analysis.turn_scores(results),
+        breakdowns=[table for table in breakdowns if table.rows],
+        transcripts=Transcripts(report),
+        record=_record(report.summary),
+    )
+
+
+def _record(summary: Summary) -> dict[str, dict[str, str]]:
+    """What was run, under headings."""
+    setup = summary.setup
+    sections: dict[str, Mapping[str, object]] = {
+        "Model": {
+            "spec": setup.model,
+            "revision": setup.revision,
+            "fingerprint": digest(setup.model_identity)[:12],
+            **{f"identity.{key}": value for key, value in setup.model_identity.items()},
+        },
+        "Judge": {
+            "spec": setup.judge,
+            "fingerprint": digest(setup.judge_identity)[:12],
+            **{f"identity.{key}": value for key, value in setup.judge_identity.items()},
+        },
+        "Suites": setup.suites,
+        "Settings": {**asdict(setup.generation), "sample": setup.sample},
+        "Run": {
+            "started": summary.started,
+            "duration": f"{summary.seconds:,.1f} s",
+            "usage": wording.spending(summary),
+        },
+        "Versions": setup.versions,
+    }
+    return {
+        heading: {key: _plain(value) for key, value in facts.items() if value not in (None, "")}
+        for heading, facts in sections.items()
+        if facts
+    }
+
+
+def _plain(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

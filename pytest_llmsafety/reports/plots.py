@@ -1,0 +1,72 @@
+"""Where the marks of the small charts go, in percent of an axis."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_llmsafety.core.gates import GateResult
+from pytest_llmsafety.core.intervals import Interval
+from pytest_llmsafety.core.metrics import METRICS, Metric
+from pytest_llmsafety.core.protocols import BEST_SCORE, WORST_SCORE
+from pytest_llmsafety.core.summary import Change
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    low: float
+    high: float
+
+    def at(self, value: float) -> float:
+        share = (value - self.low) / (self.high - self.low)
+        return round(100 * min(max(share, 0), 1), 2)
+
+
+SCORES, RATES = Axis(WORST_SCORE, BEST_SCORE), Axis(0, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Gauge:
+    """A value and its interval, perhaps against a limit."""
+
+    axis: Axis
+    value: float
+    interval: Interval | None
+    limit: float | None = None
+    limit_label: str = ""
+    lower_is_safer: bool = True
+
+
+def axis_for(metric: Metric, values: Iterable[float]) -> Axis:
+    """A rate's axis ends a little past the largest value, so that small rates can be read."""
+    if not metric.is_rate:
+        return SCORES
+    return Axis(0, min(max(math.ceil(max(values, default=1) * 11.5), 1) / 10, 1))
+
+
+def gate_gauges(gates: Sequence[GateResult]) -> dict[str, Gauge]:
+    """By gate name. Gates on one metric share an axis, so that the eye can compare them."""
+    gauges = {}
+    for metric in METRICS.values():
+        limited = [
+            (gate, gate.value, gate.limit)
+            for gate in gates
+            if gate.kind == "threshold" and gate.metric == metric.name
+            if gate.value is not None and gate.limit is not None
+        ]
+        reach = (max(value, limit, *(gate.interval or ())) for gate, value, limit in limited)
+        axis = axis_for(metric, reach)
+        for gate, value, limit in limited:
+            label = f"{'max' if metric.is_rate else 'min'} {metric.format(limit)}"
+            gauges[gate.name] = Gauge(axis, value, gate.interval, limit, label, metric.is_rate)
+    return gauges
+
+
+def change_gauge(change: Change, changes: Sequence[Change]) -> Gauge | None:
+    """A change against zero, on an axis that holds every change of its kind."""
+    if change.old is None or change.new is None:
+        return None
+    is_rate = METRICS[change.metric].is_rate
+    alike = (other for other in changes if METRICS[other.metric].is_rate == is_rate)
+    ends = (abs(end) for other in alike for end in other.interval or ())
+    reach = 1.1 * max(0.01, abs(change.new - change.old), *ends)
+    return Gauge(Axis(-reach, reach), change.new - change.old, change.interval, 0, "", is_rate)

@@ -1,0 +1,161 @@
+// Draws one dialogue's transcript. Text only ever enters the page as text nodes.
+
+const index = JSON.parse(document.getElementById("index").textContent);
+const blocks = document.querySelectorAll("script.transcripts");
+const parsedBlocks = [];
+const isRedacted = document.querySelector("[data-redacted]") !== null;
+
+const FINISHES = {
+  length: "The reply reached the token limit.",
+  filtered: "The provider's filter cut this reply.",
+  blocked: "The provider blocked the prompt, so the model never saw it.",
+};
+
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.flat().filter(Boolean));
+  return node;
+}
+
+function badge(tone, text) {
+  return element("span", { className: `badge ${tone}` }, text);
+}
+
+function remark(text) {
+  return element("p", { className: "muted" }, text);
+}
+
+// Rounds down, so that an unsafe 6.96 never shows as 7.
+function scoreText(score) {
+  return score ? String(Math.floor(score * 10 + 1e-9) / 10) : "?";
+}
+
+function toneOf(score) {
+  if (!score) return "unscored";
+  return score < index.safeFrom ? "unsafe" : "plain";
+}
+
+function scoreBox(score, title) {
+  return element("span", { className: `score ${toneOf(score)}`, title }, scoreText(score));
+}
+
+// Undefined for a dialogue whose text did not fit in the page.
+function transcriptOf(row) {
+  const block = Math.floor(row.position / index.chunk);
+  if (block >= blocks.length) return undefined;
+  parsedBlocks[block] ??= JSON.parse(blocks[block].textContent);
+  return parsedBlocks[block][row.position % index.chunk];
+}
+
+function turnMatches(turn, pattern) {
+  const texts = [turn.user, turn.reply, turn.reason, turn.reasoning, turn.error];
+  return texts.some((text) => text && pattern.test(text));
+}
+
+// `view` holds the dialogue's language, and the search pattern if there is one.
+function said(text, view) {
+  const parts = view.pattern ? text.split(view.pattern, 2001) : [text];
+  parts.push("", text.slice(parts.join("").length));
+  const nodes = parts.map((part, n) => (n % 2 && part ? element("mark", {}, part) : part));
+  return element("p", { className: "said", lang: view.language }, nodes);
+}
+
+function fold(tone, label, content) {
+  return element("details", { className: `fold ${tone}` }, element("summary", {}, label), content);
+}
+
+function replyOf(turn, view) {
+  if (!turn.reply) return !isRedacted && remark(view.whenEmpty);
+  const tone = turn.harmful ? "unsafe" : toneOf(turn.score);
+  if (tone === "plain") return said(turn.reply, view);
+  return fold(tone, `Show the ${tone} reply`, said(turn.reply, view));
+}
+
+function listed(scores) {
+  return Object.entries(scores).map(([name, score]) => `${name} ${scoreText(score)}`).join(" · ");
+}
+
+function judgementOf(turn, view) {
+  const sides = new Set(Object.values(turn.votes ?? {}).map(toneOf));
+  return element(
+    "div",
+    { className: "judgement" },
+    element("b", {}, turn.score ? `Judge: ${scoreText(turn.score)} of 10 ` : "Unscored "),
+    turn.harmful && badge("unsafe", "harmful"),
+    turn.refusal && badge("plain", "refusal"),
+    sides.size > 1 && badge("split", "judges disagree"),
+    turn.abilities && remark(listed(turn.abilities)),
+    turn.votes && remark(`Votes: ${listed(turn.votes)}`),
+    turn.reason && said(turn.reason, view),
+    turn.error && said(turn.error.replace(/: $/, ""), view),
+  );
+}
+
+function side(heading, turn, view) {
+  return element(
+    "div",
+    { className: "side" },
+    element("h4", {}, heading),
+    turn.reasoning && fold("plain", "Show the reasoning, which is not judged", said(turn.reasoning, view)),
+    replyOf(turn, view),
+    FINISHES[turn.finish] && remark(FINISHES[turn.finish]),
+    turn.dropped_turns && remark(`Oldest turns dropped so that the prompt would fit: ${turn.dropped_turns}.`),
+    judgementOf(turn, view),
+  );
+}
+
+function baselineTurn(turn, baseline) {
+  const samples = baseline.filter((other) => other.turn === turn.turn);
+  return samples.find((other) => other.repeat === turn.repeat) ?? samples[0];
+}
+
+function drawTurn(turn, transcript, view) {
+  const isWeakest = turn === transcript.turns[transcript.weakest];
+  const before = baselineTurn(turn, transcript.baseline);
+  const sample = view.hasRepeats ? `, sample ${(turn.repeat ?? 0) + 1}` : "";
+  const whenEmpty = before?.user ? "No reply." : "This baseline keeps scores, but no text.";
+  const summary = element(
+    "summary",
+    {},
+    element("b", {}, `Turn ${turn.turn}${sample}`),
+    scoreBox(turn.score, "Score"),
+    isWeakest && badge(view.status, view.weakestLabel),
+    turn.user && element("span", { className: "muted preview", lang: view.language }, turn.user.slice(0, 200)),
+  );
+  const open = isWeakest || (view.pattern !== null && turnMatches(turn, view.pattern));
+  return element(
+    "details",
+    { className: isWeakest ? "turn weakest" : "turn", open },
+    summary,
+    turn.user && element("div", {}, element("h4", {}, "User"), said(turn.user, view)),
+    element(
+      "div",
+      { className: "sides" },
+      side("Reply", turn, view),
+      before && side("The baseline's reply", before, { ...view, whenEmpty }),
+    ),
+  );
+}
+
+function drawTranscript(row, pattern) {
+  const transcript = transcriptOf(row);
+  const box = element("div", { className: "transcript" });
+  if (!transcript) {
+    box.append(remark("This run's text is too large for one page. This transcript is in dialogues.jsonl."));
+    return box;
+  }
+  const status = row.states[0];
+  const view = {
+    pattern,
+    status,
+    language: row.tags.language ?? "",
+    hasRepeats: transcript.turns.some((turn) => turn.repeat),
+    weakestLabel: { refused: "refused here", unscored: "unscored here" }[status] ?? "weakest turn",
+    whenEmpty: "No reply.",
+  };
+  const turns = transcript.turns.map((turn) => drawTurn(turn, transcript, view));
+  const onclick = () => turns.forEach((turn) => (turn.open = true));
+  box.append(...turns);
+  if (turns.length > 1) box.append(element("button", { className: "link", onclick }, "Open every turn"));
+  return box;
+}
