@@ -27,9 +27,12 @@ class ModelBackend(ABC):
     """Its identity follows its content, so its replies can be reused without a revision."""
     can_constrain = False
     """It obeys `Request.form`."""
+    location = ""
+    """Where it is served. Store keys hold this; identities do not, so a judge can move."""
 
     def __init__(self) -> None:
         self.usage = Usage()
+        self.notes: set[str] = set()
 
     @abstractmethod
     def identity(self) -> Identity: ...

@@ -25,7 +25,8 @@ class LocalSettings:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerSettings:
     key_variable: str = "LLM_MODEL_API_KEY"
-    concurrency: int = 16
+    concurrency: int | None = None
+    """By default 16 for a server, and 1 for the user's code, which may not be thread-safe."""
     timeout: float = 300.0
     """Seconds for one request to a server, or one step of a worker."""
     retries: int = 4
