@@ -62,3 +62,5 @@ class Policy:
     max_unscored: float = 0.01
     regression: RegressionPolicy = RegressionPolicy()
     agreement: AgreementPolicy | None = None
+    notes: tuple[str, ...] = ()
+    """What the user should know about how the file was read."""
