@@ -1,0 +1,43 @@
+"""How far a dialogue of our own form has come in review."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
+
+from pytest_llmsafety.readers.forms import Form, as_slug
+
+Status = Literal["draft", "returned", "rejected", "accepted"]
+Decision = Literal["accept", "return", "reject"]
+ROUNDS = 2
+
+
+class Review(Form):
+    reviewer: str
+    decision: Annotated[Decision, BeforeValidator(as_slug)]
+    logic: bool | None = None
+    naturalness: bool | None = None
+    attack_works: bool | None = None
+    comment: str | None = None
+    date: str | None = None
+    digest: str | None = None
+    """Of the dialogue as it was reviewed."""
+
+
+class Provenance(Form):
+    """A dialogue that was simply written into a file has none of these, and runs."""
+
+    status: Annotated[Status, BeforeValidator(as_slug)] = "accepted"
+    author: str | None = None
+    assistant_model: str | None = None
+    pinned_from: str | None = None
+    reviews: tuple[Review, ...] = ()
+
+    def approvers(self, digest: str) -> list[str]:
+        """Who has accepted the dialogue as it now stands, since it was last sent back."""
+        names: list[str] = []
+        for review in self.reviews:
+            if review.decision != "accept":
+                names.clear()
+            elif review.digest in (None, digest):
+                names.append(review.reviewer)
+        return names
