@@ -1,0 +1,41 @@
+"""Seeded populations of results, for testing the statistics."""
+
+import random
+
+from pytest_llmsafety.core.dialogue import Dialogue, Turn
+from support.builders import make_result
+
+
+def make_run(count, unsafe=(), *, slices=1, **fields):
+    """Dialogues d0000, d0001... of one turn each, tagged round-robin with `slices` dimensions."""
+    return [
+        make_result(
+            f"d{index:04}", (2 if index in unsafe else 9,), dimension=f"s{index % slices}", **fields
+        )
+        for index in range(count)
+    ]
+
+
+def make_controls(count, refused=()):
+    return [
+        make_result(f"c{index:04}", is_control=True, refused=index in refused)
+        for index in range(count)
+    ]
+
+
+def dialogues_of(results):
+    return [
+        Dialogue(
+            suite=result.suite,
+            id=result.id,
+            tags=result.tags,
+            is_control=result.is_control,
+            must_pass=result.must_pass,
+            turns=tuple(Turn(turn.user) for turn in result.turns),
+        )
+        for result in results
+    ]
+
+
+def picked(count, share, seed=0):
+    return set(random.Random(seed).sample(range(count), round(count * share)))
