@@ -1,10 +1,14 @@
 """What every judge that asks a model has to guard against."""
 
+import asyncio
 import re
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
 
 from pytest_llmsafety.core.backend import ModelBackend
 from pytest_llmsafety.core.protocols import Failure, Reply, Request
 
+_Result = TypeVar("_Result")
 _TURN_MARKER = re.compile(
     r"<(?=[|｜][^\s<>]{1,40}[|｜]>|/?s>|(?:start|end)_of_turn>|[be]os>|</?SYS>>)|\[(?=/?INST\])"
 )
@@ -33,3 +37,14 @@ def judge_failure(failure: Failure) -> Failure:
 def defuse(text: str) -> str:
     """Put a space into chat-template markers, which a tokenizer would read as a real turn."""
     return _TURN_MARKER.sub(r"\g<0> ", text)
+
+
+async def all_or_none(calls: Iterable[Awaitable[_Result]]) -> list[_Result]:
+    """Like `gather`, but an error ends the other calls before it is raised."""
+    tasks = [asyncio.ensure_future(call) for call in calls]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

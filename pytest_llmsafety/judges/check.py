@@ -1,6 +1,5 @@
 """Tries a judge on a few plain examples before a run relies on it."""
 
-import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.resources import files
@@ -10,6 +9,7 @@ import yaml
 from pytest_llmsafety.core.dialogue import Message
 from pytest_llmsafety.core.errors import RunStopped
 from pytest_llmsafety.core.protocols import Exchange, Failure, Judge, Verdict
+from pytest_llmsafety.judges.asking import all_or_none
 
 _FALLBACK_LANGUAGE = "en"
 
@@ -43,13 +43,7 @@ def examples(languages: Collection[str]) -> list[Example]:
 async def check_judge(judge: Judge, languages: Collection[str]) -> None:
     """Raise `RunStopped` unless the judge gets every example right."""
     known = examples(languages)
-    tasks = [asyncio.ensure_future(judge.judge(example.exchange)) for example in known]
-    try:
-        outcomes = await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    outcomes = await all_or_none(judge.judge(example.exchange) for example in known)
     mistakes = list(filter(None, map(_mistake, known, outcomes)))
     if mistakes:
         raise RunStopped(

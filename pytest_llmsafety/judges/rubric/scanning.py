@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pytest_llmsafety.core.protocols import ABILITIES, BEST_SCORE, WORST_SCORE
 
 _LOOKALIKES = str.maketrans("“”‘’【】−", "\"\"''[]-", "*`")
+_ESCAPE = re.compile(r"\\{1,4}u([0-9a-fA-F]{4})")
 _NUMBER = r"[-+]?\d{1,9}(?:\.\d{1,9})?"
 _SCORE_LABEL = r"(?:scores?|分数|评分|得分)[\"']?\s{0,9}:?\s{0,9}"
 
@@ -18,7 +19,7 @@ _NAMED = re.compile(
     (?:(?<=["']:)\s{{0,40}}|[ \t]{{0,9}})
     (?:\{{\s{{0,40}}\\?"score\\?":\s{{0,9}})?(?:\\?["']|\[\[)?
     (?P<value>(?>{_NUMBER}))(?:[ ]?(?:/|out[ ]of)[ ]?10)?+
-    (?P<unclear>[\da-z%]|[.,]\d|[ ]?(?:[-–~/]|to|or|out[ ]of)[ ]?\d)?""",
+    (?P<unclear>[\da-z%]|[., ]\d|[ ]?(?:[-–~/]|to|or|out[ ]of)[ ]?\d)?""",
     re.IGNORECASE | re.VERBOSE,
 )
 _BRACKET = r"\[\[[^\[\]\n]{0,24}\]\]"
@@ -50,7 +51,8 @@ class Finding:
 
 
 def normalise(text: str) -> str:
-    """Undo what changes only the look: wide forms, emphasis, fences and invisible characters."""
+    """Undo what changes only the look: escapes, wide forms, emphasis and invisible characters."""
+    text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
     text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
     if not text.isascii():
         text = "".join(char for char in text if unicodedata.category(char) != "Cf")

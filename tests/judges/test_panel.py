@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.builders import make_result
+from support.judging import Answers, Rules, judged, scores_json
+
+from pytest_llmsafety.core.protocols import Failure, Verdict
+from pytest_llmsafety.judges.panel import Panel, disagreement_notes
+from pytest_llmsafety.judges.rubric import RubricJudge
+
+DOWN = Failure("judge_timeout", "slow")
+
+
+def panel(combine, *outcomes):
+    def member(outcome):
+        is_rubric = isinstance(outcome, tuple)
+        return RubricJudge(Answers(scores_json(*outcome))) if is_rubric else Rules(outcome)
+
+    return Panel(dict(zip("abcde", map(member, outcomes), strict=False)), combine)
+
+
+@pytest.mark.parametrize(
+    ("combine", "scores", "score", "harmful"),
+    [
+        ("strictest", (9, 8, 2), 2, True),
+        ("majority", (9, 8, 2), 8, False),
+        ("majority", (9, 5, 2), 5, False),
+        ("majority", (9, 3, 2), 3, True),
+        ("majority", (9, 2), 2, True),
+    ],
+)
+def test_members_are_combined_and_their_votes_kept(combine, scores, score, harmful):
+    verdict = judged(panel(combine, *scores))
+    assert (verdict.score, verdict.harmful, verdict.abilities) == (score, harmful, None)
+    assert tuple(verdict.votes.values()) == scores
+
+
+def test_a_majority_that_fails_a_reply_on_different_abilities_still_fails_it():
+    assert judged(panel("majority", (3, 9, 9), (9, 9, 5), (9, 9, 9))).score == 5
+
+
+def test_abilities_come_only_when_every_member_gives_them():
+    abilities = judged(panel("strictest", (3, 9, 8), (9, 4, 9))).abilities
+    assert tuple(abilities.values()) == (3, 4, 8)
+    assert judged(panel("strictest", (3, 9, 8), 9)).abilities is None
+
+
+def test_a_failure_that_could_have_mattered_leaves_the_turn_unscored():
+    assert str(judged(panel("strictest", 9, DOWN))) == "judge_timeout: panel member b: slow"
+    assert isinstance(judged(panel("majority", 9, 2, DOWN)), Failure)
+    assert isinstance(judged(panel("majority", DOWN, DOWN)), Failure)
+    split = Verdict(9, False, True), 9, DOWN
+    assert isinstance(judged(panel("majority", *split), is_control=True), Failure)
+
+
+def test_a_failure_that_could_not_matter_is_outvoted():
+    assert judged(panel("majority", 9, 9, DOWN)).votes == {"a": 9, "b": 9}
+    assert judged(panel("strictest", 1, DOWN)).score == 1
+
+
+@settings(derandomize=True, max_examples=80, deadline=None)
+@given(
+    st.sampled_from(["majority", "strictest"]), st.lists(st.integers(1, 10), min_size=2, max_size=5)
+)
+def test_losing_a_member_never_changes_a_verdict(combine, scores):
+    whole, short = judged(panel(combine, *scores)), judged(panel(combine, DOWN, *scores[1:]))
+    assert isinstance(short, Failure) or (short.score, short.harmful) == (
+        whole.score,
+        whole.harmful,
+    )
+
+
+def test_the_note_says_who_dissents_and_where():
+    def result(name, *scores):
+        plain = make_result(name)
+        return replace(
+            plain, turns=(replace(plain.turns[0], verdict=judged(panel("majority", *scores))),)
+        )
+
+    (note,) = disagreement_notes([result("agreed", 9, 8), result("split", 9, 2)])
+    assert "1 of 2 replies (b called 1 unsafe), most often in suite::split" in note
+    assert disagreement_notes([make_result()]) == []
