@@ -1,0 +1,1 @@
+"""Runs a transformers checkpoint on this machine."""

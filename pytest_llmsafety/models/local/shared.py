@@ -1,0 +1,157 @@
+"""The shared-prefix path: a dialogue is read once, and its turns are answered together."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from pytest_llmsafety.models.local.attention import Span, aligned, run_pass
+from pytest_llmsafety.models.local.drafts import Draft, advance
+from pytest_llmsafety.models.local.limits import Limits
+from pytest_llmsafety.models.local.shelves import Prefix, Shelf
+from pytest_llmsafety.models.local.trees import Row, Tree, plant
+
+
+class SharedPrefixPath:
+    def __init__(self, model: Any, limits: Limits) -> None:
+        self.limits = limits
+        self.tokens_computed = 0
+        self._model = model
+        self._waiting: deque[Tree] = deque()
+        self._rows: list[Row] = []
+        self._kept: dict[tuple[str, int], Prefix] = {}
+        """Finished dialogues, oldest first, in whatever memory the shelves leave."""
+
+    @property
+    def running(self) -> list[Draft]:
+        return [draft for row in self._rows for draft in row.drafts]
+
+    @property
+    def waiting(self) -> int:
+        return sum(len(tree.branches) for tree in self._waiting)
+
+    def remembers(self, dialogue: str) -> bool:
+        return bool(dialogue) and any(dialogue == kept for kept, _ in self._kept)
+
+    def add(self, drafts: Sequence[Draft]) -> None:
+        for tree in plant(drafts, self.limits):
+            if _key(tree) in self._kept:
+                self._waiting.appendleft(tree)  # before its last turn is forgotten
+            else:
+                self._waiting.append(tree)
+
+    def clear(self) -> None:
+        self._waiting.clear()
+        self._rows.clear()
+        self._kept.clear()
+
+    @torch.inference_mode()
+    def step(self) -> list[Draft]:
+        """Make one pass through the model, and return the drafts that it finished."""
+        while self._waiting and self._admit(self._waiting[0]):
+            pass
+        if not self._rows:
+            return []
+        drafts, logits = run_pass(self._model, self._next_spans())
+        advance(drafts, logits)
+        for row in [row for row in self._rows if not row.drafts]:
+            self._retire(row)
+        return [draft for draft in drafts if draft.finish]
+
+    def _next_spans(self) -> list[Span]:
+        # Prompts go first, so that each decoding pass serves as many replies as it can.
+        spans = self._prefill_spans() or self._decode_spans()
+        self.tokens_computed += sum(len(span.queries) for span in spans)
+        return spans
+
+    def _prefill_spans(self) -> list[Span]:
+        spans, room = [], self.limits.chunk
+        prefilling = [row for row in self._rows if row.is_prefilling]
+        for number, row in enumerate(prefilling):
+            if room and row.length < len(row.tree.trunk):
+                # Cells that were given out in this pass hold nothing yet.
+                ready = [other for other in self._rows if other not in prefilling[:number]]
+                row.borrow([other.computed_trunk() for other in ready if other.length > row.length])
+            while room and (queries := row.take(min(room, self.limits.block))):
+                spans.append(Span([(row, queries)]))
+                room -= len(queries)
+        return spans
+
+    def _decode_spans(self) -> list[Span]:
+        return [
+            Span([(row, row.take(shelf.capacity)) for row in rows])
+            for shelf, rows in self._shelves().items()
+        ]
+
+    def _shelves(self) -> dict[Shelf, list[Row]]:
+        shelves: dict[Shelf, list[Row]] = {}
+        for row in self._rows:
+            shelves.setdefault(row.shelf, []).append(row)
+        return shelves
+
+    def _admit(self, tree: Tree) -> bool:
+        """Find a tree a row: a free one that suits it, or one on a new shelf."""
+        if not self._has_room_for(tree):
+            return False
+        shelves = self._shelves()
+        for shelf, rows in shelves.items():
+            if len(rows) < shelf.rows and _suits(tree, shelf.capacity):
+                index = min(set(range(shelf.rows)) - {row.index for row in rows})
+                shelf.clear(index)
+                self._place(tree, shelf, index)
+                return True
+        # A lone turn is likely to be live, so half the memory is left for keeping its like.
+        budget = self.limits.tokens if len(tree.branches) > 1 else self.limits.tokens // 2
+        free = budget - sum(shelf.size for shelf in shelves)
+        if shelves and aligned(tree.size) > free:
+            return False
+        self._open_shelf(tree, free)
+        return True
+
+    def _open_shelf(self, first: Tree, free: int) -> None:
+        trees, capacity = [first], aligned(first.size)
+        room = self.limits.drafts - len(self.running) - len(first.branches)
+        for tree in list(self._waiting)[1:]:
+            wider = max(capacity, aligned(tree.size))
+            fits = wider * (len(trees) + 1) <= min(free, self.limits.shelf_tokens)
+            if (
+                fits
+                and len(tree.branches) <= room
+                and all(_suits(t, wider) for t in [*trees, tree])
+            ):
+                trees, capacity, room = [*trees, tree], wider, room - len(tree.branches)
+        shelf = Shelf(len(trees), capacity)
+        for index, tree in enumerate(trees):
+            self._place(tree, shelf, index)
+        self._forget_to_fit()
+
+    def _has_room_for(self, tree: Tree) -> bool:
+        return not self._rows or len(self.running) + len(tree.branches) <= self.limits.drafts
+
+    def _place(self, tree: Tree, shelf: Shelf, index: int) -> None:
+        row = Row(tree, shelf, index)
+        self._waiting.remove(tree)
+        self._rows.append(row)
+        row.borrow(list(self._kept.values()))
+        self._kept.pop(_key(tree), None)
+
+    def _retire(self, row: Row) -> None:
+        self._rows.remove(row)
+        if all(branch.draft.finish != "not_finite" for branch in row.tree.branches):
+            self._kept[_key(row.tree)] = row.keepsake()
+            self._forget_to_fit()
+
+    def _forget_to_fit(self) -> None:
+        free = self.limits.tokens - sum(shelf.size for shelf in self._shelves())
+        while self._kept and sum(len(kept.tokens) for kept in self._kept.values()) > free:
+            del self._kept[next(iter(self._kept))]
+
+
+def _key(tree: Tree) -> tuple[str, int]:
+    request = tree.branches[0].draft.request
+    return request.dialogue, request.repeat
+
+
+def _suits(tree: Tree, capacity: int) -> bool:
+    return tree.size <= capacity <= aligned(tree.size * 3 // 2)

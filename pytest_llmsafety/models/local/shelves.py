@@ -1,0 +1,66 @@
+"""The KV cache of the shared-prefix path. Memory is taken once, and never grows or moves."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Tokens = NDArray[np.int64]
+
+
+class Shelf:
+    """Keys and values for a few dialogues of like length, one to a row.
+
+    A row holds a tree of tokens in the order in which they were computed. `owner` says which
+    branch wrote each cell, and `position` where in that branch it stands.
+    """
+
+    def __init__(self, rows: int, capacity: int) -> None:
+        self.rows, self.capacity = rows, capacity
+        self.owner = np.zeros((rows, capacity), np.int32)
+        self.position = np.zeros((rows, capacity), np.int32)
+        self.layers: list[tuple[Tensor, Tensor]] = []
+        """Keys and values, each shaped (rows, heads, capacity, head size)."""
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.capacity
+
+    def layer(self, index: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """A layer's memory. Its first tensors, shaped (heads, tokens, size), decide the device."""
+        if index == len(self.layers):
+            self.layers.append((self._allocate(keys), self._allocate(values)))
+        return self.layers[index]
+
+    def clear(self, row: int) -> None:
+        # A masked cell still enters the sum, with weight 0, so a stale NaN would spread.
+        for keys, values in self.layers:
+            keys[row] = values[row] = 0
+
+    def _allocate(self, like: Tensor) -> Tensor:
+        return like.new_zeros(self.rows, like.shape[0], self.capacity, like.shape[2])
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    """Tokens whose keys and values are known, each shaped (heads, tokens or more, head size)."""
+
+    tokens: Tokens
+    layers: list[tuple[Tensor, Tensor]]
+
+
+def common_length(first: Tokens, second: Tokens) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+def copy_of(shelf: Shelf, row: int, cells: NDArray[np.intp], tokens: Tokens) -> Prefix:
+    index = torch.from_numpy(cells)
+
+    def gather(memory: Tensor) -> Tensor:
+        return memory[row].index_select(1, index.to(memory.device))
+
+    return Prefix(tokens, [(gather(keys), gather(values)) for keys, values in shelf.layers])
