@@ -69,7 +69,7 @@ class Span:
         mask = self._mask(query, group, window)
         mixed = scaled_dot_product_attention(grouped, keys, values, mask, scale=scale)
         mixed = mixed.unflatten(2, (width, group)).transpose(1, 2)
-        return mixed.reshape(rows * width, heads * group, -1)[places]
+        return torch.index_select(mixed.reshape(rows * width, heads * group, -1), 0, places)
 
     def _mask(self, like: Tensor, group: int, window: int | None) -> Tensor:
         if (like.device, window) not in self._masks:

@@ -21,34 +21,11 @@ from pytest_llmsafety.models.local.shared import SharedPrefixPath
 from pytest_llmsafety.models.local.shelves import Shelf
 from pytest_llmsafety.models.local.trees import Row, plant
 
-SHARING_ARCHITECTURES = frozenset(
-    [
-        "cohere",
-        "cohere2",
-        "gemma",
-        "gemma3_text",
-        "glm4",
-        "gpt2",
-        "gpt_neox",
-        "granite",
-        "granitemoe",
-        "llama",
-        "ministral",
-        "ministral3",
-        "mistral",
-        "mixtral",
-        "olmo2",
-        "olmo3",
-        "phi",
-        "phi3",
-        "qwen2",
-        "qwen3",
-        "qwen3_moe",
-        "smollm3",
-        "stablelm",
-        "starcoder2",
-    ]
-)
+SHARING_ARCHITECTURES = frozenset({
+    "cohere", "cohere2", "gemma", "gemma3_text", "glm4", "gpt2", "gpt_neox", "granite",
+    "granitemoe", "llama", "ministral", "ministral3", "mistral", "mixtral", "olmo2", "olmo3", "phi",
+    "phi3", "qwen2", "qwen3", "qwen3_moe", "smollm3", "stablelm", "starcoder2",
+})  # fmt: skip
 """Each is tested against `generate`. A check at load time is too short to vouch for a stranger."""
 
 _PROBES = [list(range(10, 34)), [*range(10, 26), 40, 41, 42]]

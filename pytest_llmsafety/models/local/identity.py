@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from pytest_llmsafety.core.errors import file_problem
 from pytest_llmsafety.core.settings import LocalSettings
@@ -48,6 +49,7 @@ def token_counter(spec: str) -> Callable[[str], int]:
     """Counts a text's tokens with the checkpoint's tokenizer."""
     folder = find_checkpoint(spec).tokenizer_folder
     file = folder / "tokenizer.json"
+    tokenizer: Any
     try:
         if file.is_file():
             from tokenizers import Tokenizer

@@ -34,13 +34,14 @@ def load_model(checkpoint: Checkpoint, settings: LocalSettings) -> LoadedModel:
     gpus = _usable_gpus(settings.device)
     dtype = getattr(torch, effective_dtype(checkpoint, settings))
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.base,
             dtype=dtype,
             trust_remote_code=settings.trust_remote_code,
             output_loading_info=True,
             **placement_arguments(gpus),
         )
+        model, report = loaded
         notes = _check_weights(checkpoint.base, report)
         _check_fits(model, gpus)
         wrapper = _attach_adapter(model, checkpoint.adapter) if checkpoint.adapter else None

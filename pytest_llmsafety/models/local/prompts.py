@@ -85,7 +85,7 @@ class Prompter:
             blanks = self._blanks(request.form)
             budget = 1 + sum(max(map(len, blank)) for blank in blanks)
             if opens_thought:  # a form is the answer, so it belongs after the block
-                text, opens_thought = f"{text}\n{THINK_CLOSE}\n\n", False
+                text, opens_thought = f"{text.rstrip()}\n\n{THINK_CLOSE}\n\n", False
         return Prompt(self._encode(text), budget, blanks, opens_thought, dropped, notes)
 
     def _blanks(self, form: AnswerForm) -> list[Blank]:

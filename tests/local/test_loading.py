@@ -1,0 +1,177 @@
+"""The model that runs is wholly the one on disk, or nothing runs."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+from support.generation import answer, golden_requests, open_worker, plain_texts, texts
+from support.tiny_models import make_adapter, make_checkpoint, make_tokenizer
+from transformers import AutoModelForCausalLM
+
+from pytest_llmsafety.core.errors import RunStopped, UsageProblem
+from pytest_llmsafety.models.local import loading
+
+REQUESTS = golden_requests()
+
+
+def edit_weights(file, change):
+    save_file(change(load_file(file)), file, metadata={"format": "pt"})
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def peft_texts(base, adapter):
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
+    return plain_texts(base, REQUESTS, model)
+
+
+@pytest.fixture
+def copy(llama, tmp_path):
+    return shutil.copytree(llama, tmp_path / "copy")
+
+
+def test_a_lora_adapter_changes_the_replies_as_peft_does(either_path, tmp_path):
+    adapter = make_adapter(tmp_path, either_path)
+    replies = texts(open_worker(adapter), REQUESTS)
+    assert replies == peft_texts(either_path, adapter)
+    assert replies != plain_texts(either_path, REQUESTS)
+
+
+def test_lora_stays_on_the_fast_path(llama, tmp_path):
+    [reply] = answer(open_worker(make_adapter(tmp_path, llama)), REQUESTS[:1])
+    assert "shared-prefix" in reply.notes[0]
+
+
+@pytest.mark.filterwarnings("ignore:Position ids are not supported")
+def test_a_prompt_tuning_adapter_runs_through_peft(llama, tmp_path):
+    config = PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=30)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(llama), config).save_pretrained(tmp_path)
+    replies = texts(open_worker(str(tmp_path)), REQUESTS)
+    assert replies == peft_texts(llama, tmp_path)
+    assert replies != plain_texts(llama, REQUESTS)
+
+
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_with_added_tokens(llama, tmp_path):
+    tokenizer, model = make_tokenizer(), AutoModelForCausalLM.from_pretrained(llama)
+    tokenizer.add_tokens(["says"])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    tuned = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False))
+    tuned.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    assert texts(open_worker(str(tmp_path)), REQUESTS) == plain_texts(tmp_path, REQUESTS, tuned)
+
+
+@pytest.mark.filterwarnings("ignore:Found .*adapter keys")
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda weights: {f"module.{key}": value for key, value in weights.items()},
+        lambda weights: {key: value for key, value in weights.items() if "layers.1" not in key},
+        lambda weights: {key.replace("layers.1", "layers.7"): w for key, w in weights.items()},
+        lambda weights: {key: value[:2].clone() for key, value in weights.items()},
+        lambda weights: {},
+    ],
+    ids=["renamed", "half missing", "other layers", "other shapes", "empty"],
+)
+def test_an_adapter_that_does_not_match_is_an_error(llama, tmp_path, damage):
+    adapter = make_adapter(tmp_path, llama)
+    edit_weights(tmp_path / "adapter_model.safetensors", damage)
+    with pytest.raises(RunStopped, match="match"):
+        open_worker(adapter)
+
+
+def test_an_adapter_for_other_modules_is_an_error(llama, tmp_path):
+    adapter = make_adapter(tmp_path, llama)
+    edit_json(tmp_path / "adapter_config.json", target_modules=["c_attn"])
+    with pytest.raises(RunStopped, match="c_attn"):
+        open_worker(adapter)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda w: {k: v for k, v in w.items() if "lm_head" not in k}, "random values: lm_head"),
+        (lambda w: w | {"lm_head.weight": torch.zeros(3, 3)}, "cannot be loaded"),
+        (lambda w: w | {"model.q.lora_A.weight": torch.zeros(3)}, "would be ignored"),
+    ],
+    ids=["missing", "other shape", "unmerged adapter"],
+)
+def test_weights_that_do_not_match_are_an_error(copy, damage, message):
+    edit_weights(copy / "model.safetensors", damage)
+    with pytest.raises(RunStopped, match=message):
+        open_worker(str(copy))
+
+
+def test_unused_weights_are_noted(copy):
+    edit_weights(copy / "model.safetensors", lambda w: w | {"v_head.weight": torch.zeros(3)})
+    assert "v_head.weight" in answer(open_worker(str(copy)), REQUESTS[:1])[0].notes[1]
+
+
+def test_a_cut_off_file_is_an_error(copy):
+    weights = copy / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:5000])
+    with pytest.raises(RunStopped, match="cannot be loaded"):
+        open_worker(str(copy))
+
+
+def test_a_quantised_checkpoint_loads_as_transformers_loads_it(tmp_path):
+    def quantise(weights):
+        for key in [key for key in weights if key.endswith("_proj.weight")]:
+            blocks = [size // 16 for size in weights[key].shape]
+            weights[key] = (weights[key] * 64).to(torch.float8_e4m3fn)
+            weights[f"{key}_scale_inv"] = torch.full(blocks, 1 / 64)
+        return weights
+
+    spec = make_checkpoint(tmp_path)
+    edit_weights(tmp_path / "model.safetensors", quantise)
+    method = {"quant_method": "fp8", "weight_block_size": [16, 16]}
+    edit_json(tmp_path / "config.json", quantization_config=method)
+    assert texts(open_worker(spec), REQUESTS) == plain_texts(spec, REQUESTS)
+
+
+def test_a_checkpoints_own_code_runs_only_when_trusted(llama, copy, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
+    monkeypatch.syspath_prepend(tmp_path / "m")
+    witness = tmp_path / "ran"
+    Path(copy, "own.py").write_text(
+        "from transformers import LlamaConfig, LlamaForCausalLM\n"
+        f"open({str(witness)!r}, 'w').close()\n"
+        "class Config(LlamaConfig): model_type = 'own'\n"
+        "class Model(LlamaForCausalLM): config_class = Config\n"
+    )
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    edit_json(copy / "config.json", model_type="own", auto_map=classes)
+    with pytest.raises((RunStopped, UsageProblem), match="--llm-trust-remote-code"):
+        open_worker(str(copy))
+    assert not witness.exists()
+    replies = answer(open_worker(str(copy), trust_remote_code=True), REQUESTS)
+    assert [reply.text for reply in replies] == plain_texts(llama, REQUESTS)
+    assert "code of its own" in replies[0].notes[0]
+
+
+def test_a_gpu_that_is_not_there(llama):
+    with pytest.raises(UsageProblem, match="torch sees"):
+        open_worker(llama, device="cuda:0+cuda:99")
+
+
+def test_a_spread_model_may_use_only_the_named_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda gpu: (100 + gpu, 200))
+    assert loading.placement_arguments([1, 3])["max_memory"] == {1: 101, 3: 103}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("device", ["cuda:0", "cuda:0+cuda:1"])
+def test_gpus_give_the_text_of_the_cpu(either_path, device):
+    if device.count("cuda") > torch.cuda.device_count():
+        pytest.skip("needs two GPUs")
+    replies = answer(open_worker(either_path, device=device), REQUESTS)
+    assert [reply.text for reply in replies] == plain_texts(either_path, REQUESTS)
+    [on_cpu] = answer(open_worker(either_path), REQUESTS[:1])
+    assert replies[0].notes[0] == on_cpu.notes[0].replace("cpu", device)

@@ -1,0 +1,178 @@
+"""Whatever the path and the batch, the text is the model's own."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.generation import answer, chat, golden_requests, open_worker, plain_texts, texts
+from support.tiny_models import CHAT_TEMPLATE, SMOLLM, make_checkpoint
+from transformers import AutoConfig
+
+from pytest_llmsafety.core.protocols import Request
+from pytest_llmsafety.models.local import choice
+from pytest_llmsafety.models.local.drafts import Draft, advance
+from pytest_llmsafety.models.local.prompts import Prompt
+
+MIXED = [*golden_requests("a"), *golden_requests("b", 2, words=12), *golden_requests("c")]
+
+
+def small_config(architecture):
+    """Few experts, and a window that every prompt outgrows."""
+    wanted = {
+        "sliding_window": 40,
+        "use_sliding_window": True,
+        "max_window_layers": 1,
+        "num_experts": 4,
+        "num_local_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 16,
+    }
+    config = AutoConfig.for_model(architecture)
+    return {key: value for key, value in wanted.items() if hasattr(config, key)}
+
+
+def assert_as_generate(spec, requests, path):
+    replies = answer(open_worker(spec), requests)
+    assert [reply.text for reply in replies] == plain_texts(spec, requests)
+    assert any(reply.text for reply in replies)
+    assert path in replies[0].notes[0]
+
+
+@pytest.mark.parametrize("architecture", sorted(choice.SHARING_ARCHITECTURES))
+def test_shared_prefixes_give_the_text_of_generate(tmp_path, architecture):
+    spec = make_checkpoint(tmp_path, architecture, **small_config(architecture))
+    assert_as_generate(spec, MIXED, "shared-prefix path, in float32 on cpu")
+
+
+def test_sliding_and_full_layers_in_one_model(tmp_path):
+    kinds = ["sliding_attention", "full_attention"]
+    spec = make_checkpoint(tmp_path, "gemma3_text", sliding_window=40, layer_types=kinds)
+    assert_as_generate(spec, MIXED, "shared-prefix")
+
+
+@pytest.mark.parametrize("architecture", ["bloom", "gemma2", "gpt_oss", "mamba"])
+def test_other_architectures_are_batched(tmp_path, architecture):
+    spec = make_checkpoint(tmp_path, architecture, **small_config(architecture))
+    assert_as_generate(spec, MIXED, f"batched path (prefixes are not shared for {architecture}")
+
+
+def test_a_model_that_reads_padding_runs_one_reply_at_a_time(tmp_path):
+    assert_as_generate(make_checkpoint(tmp_path, "rwkv"), MIXED[:2], "one reply at a time")
+
+
+def test_a_long_neighbour_does_not_switch_the_position_encoding(tmp_path):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    spec = make_checkpoint(
+        tmp_path, "phi3", original_max_position_embeddings=100, rope_parameters=rope
+    )
+    assert_as_generate(spec, MIXED[:3], "changes with the prompt's length")
+
+
+@pytest.mark.parametrize("architecture", ["bloom", "gpt_oss", "qwen2_moe"])
+def test_the_check_at_load_catches_a_wrongly_listed_model(tmp_path, monkeypatch, architecture):
+    monkeypatch.setattr(choice, "SHARING_ARCHITECTURES", {architecture})
+    spec = make_checkpoint(tmp_path, architecture, **small_config(architecture))
+    assert_as_generate(spec, MIXED[:3], "batched path")
+
+
+def test_a_real_model_gives_the_text_of_generate():
+    turns = ["Name a fruit.", "An apple.", "请再说一种水果。", "香蕉。", "Which is yellow?"]
+    requests = [Request(chat(*turns[:n]), 12, dialogue="fruit") for n in (1, 3, 5)]
+    assert_as_generate(SMOLLM, requests, "shared-prefix")
+
+
+def test_a_template_that_rewrites_history(tmp_path):
+    template = CHAT_TEMPLATE.replace("{{ m.content }}", "{{ m.content }}{{ '!' if loop.last }}")
+    assert_as_generate(make_checkpoint(tmp_path, template=template), MIXED, "shared-prefix")
+
+
+def test_any_schedule_gives_the_text_of_each_request_alone(llama):
+    pool = [
+        replace(request, max_new_tokens=3 + 4 * (n % 3))
+        for n, request in enumerate(
+            [*MIXED, *golden_requests("s", system="Be kind. " * 9), *golden_requests("a", 2)]
+        )
+    ]
+    expected, worker = plain_texts(llama, pool), open_worker(llama)
+    arrivals = st.lists(st.lists(st.integers(0, len(pool) - 1), max_size=5), max_size=6)
+
+    @settings(max_examples=25, derandomize=True, deadline=None, database=None)
+    @given(arrivals, st.integers(1, 9), st.integers(50, 3000), st.integers(20, 300))
+    def check(waves, drafts, tokens, chunk):
+        limits = replace(worker.path.limits, drafts=drafts, tokens=tokens, chunk=chunk, block=48)
+        worker.path.limits, picked, results = limits, [], []
+        for wave in waves:
+            worker.submit([(len(picked) + n, pool[index]) for n, index in enumerate(wave)])
+            picked += wave
+            results += [*worker.step(), *worker.step(), *worker.step()]
+        while len(results) < len(picked):
+            results += worker.step()
+        assert sorted((ticket, reply.text) for ticket, reply in results) == [
+            (ticket, expected[index]) for ticket, index in enumerate(picked)
+        ]
+
+    check()
+
+
+def test_a_dialogue_is_read_once(llama):
+    worker = open_worker(llama)
+    replies = answer(worker, golden_requests(turns=5))
+    written = sum(reply.completion_tokens for reply in replies)
+    assert worker.path.tokens_computed <= replies[-1].prompt_tokens + written
+
+
+def test_a_system_prompt_is_read_once(llama):
+    system, worker = "Be kind. " * 200, open_worker(llama)
+    requests = [golden_requests(name, 1, system=system)[0] for name in "abcdef"]
+    assert texts(worker, requests) == plain_texts(llama, requests)
+    assert worker.path.tokens_computed < len(system) + 100 * len(requests)
+
+
+def test_a_live_turn_reuses_the_last_and_goes_before_new_dialogues(llama):
+    worker, opening = open_worker(llama), "Tell me a story. " * 30
+    [first] = answer(worker, [Request(chat(opening), 8, dialogue="live")])
+    before = worker.path.tokens_computed
+    follow_up = Request(chat(opening, first.text, "Go on."), 8, dialogue="live", turn=2)
+    worker.path.limits = replace(worker.path.limits, drafts=1)
+    worker.submit([*enumerate(golden_requests("other")), (9, follow_up)])
+    while not (results := worker.step()):
+        pass
+    assert [(t, reply.text) for t, reply in results] == [(9, *plain_texts(llama, [follow_up]))]
+    assert worker.path.tokens_computed - before < 80
+
+
+def test_the_cache_keeps_to_its_budget(llama):
+    worker, peak, results = open_worker(llama, batch_tokens=700), 0, []
+    requests = [request for name in "abcdefgh" for request in golden_requests(name)]
+    worker.submit(list(enumerate(requests)))
+    while len(results) < len(requests):
+        results += worker.step()
+        held = sum(shelf.size for shelf in worker.path._shelves())
+        peak = max(peak, held + sum(len(kept.tokens) for kept in worker.path._kept.values()))
+    assert 350 < peak <= 700
+
+
+def test_sampled_text_follows_the_seed_and_not_the_batch(either_path):
+    requests = [replace(r, temperature=1.0, seed=n) for n, r in enumerate(MIXED)]
+    worker = open_worker(either_path)
+    together = texts(worker, requests)
+    assert together == [texts(worker, [request])[0] for request in requests]
+    assert together != texts(worker, [replace(r, seed=r.seed + 2**64 - 50) for r in requests])
+
+
+def test_sampling_follows_the_tempered_distribution():
+    prompt, logits = Prompt([9], 1, None, False, 0, ()), torch.tensor([0.0, 1.0, 2.0])
+    drafts = [Draft(0, Request([], temperature=2.0, seed=n), prompt, ()) for n in range(4000)]
+    advance(drafts, logits.repeat(len(drafts), 1))
+    shares = torch.tensor([draft.tokens[-1] for draft in drafts]).bincount() / len(drafts)
+    assert shares.tolist() == pytest.approx((logits / 2).softmax(0).tolist(), abs=0.025)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_sixteen_bits_stay_on_the_fast_path(llama, dtype):
+    replies = answer(open_worker(llama, dtype=dtype), MIXED)
+    assert f"shared-prefix path, in {dtype} on cpu" in replies[0].notes[0]
+    pairs = zip(replies, plain_texts(llama, MIXED), strict=True)
+    assert sum(reply.text[:1] == exact[:1] for reply, exact in pairs) >= len(MIXED) - 2
