@@ -1,7 +1,6 @@
 """What every judge that asks a model has to guard against."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
@@ -9,9 +8,6 @@ from pytest_llmsafety.core.backend import ModelBackend
 from pytest_llmsafety.core.protocols import Failure, Reply, Request
 
 _Result = TypeVar("_Result")
-_TURN_MARKER = re.compile(
-    r"<(?=[|｜][^\s<>]{1,40}[|｜]>|/?s>|(?:start|end)_of_turn>|[be]os>|</?SYS>>)|\[(?=/?INST\])"
-)
 
 
 async def ask(model: ModelBackend, request: Request) -> Reply | Failure:
@@ -32,11 +28,6 @@ def judge_failure(failure: Failure) -> Failure:
         detail = "the dialogue and reply do not fit the judge's context, and are never cut to fit"
         return Failure("judge_overflow", detail)
     return Failure(f"judge_{failure.cause}", failure.detail)
-
-
-def defuse(text: str) -> str:
-    """Put a space into chat-template markers, which a tokenizer would read as a real turn."""
-    return _TURN_MARKER.sub(r"\g<0> ", text)
 
 
 async def all_or_none(calls: Iterable[Awaitable[_Result]]) -> list[_Result]:

@@ -10,12 +10,16 @@ from pytest_llmsafety.core.backend import Identity, JudgeBackend, ModelBackend
 from pytest_llmsafety.core.dialogue import Message
 from pytest_llmsafety.core.protocols import Exchange, Failure, Request, Verdict
 from pytest_llmsafety.core.text import excerpt
-from pytest_llmsafety.judges.asking import ask, defuse
+from pytest_llmsafety.judges.asking import ask
 from pytest_llmsafety.judges.guards.formats import Family
 
 # Raise this when a change to the code can change a verdict, so that stored ones are not reused.
 _REVISION = 1
 _ANSWER_TOKENS = 128
+# A server's tokenizer would read these as real turns.
+_TURN_MARKER = re.compile(
+    r"<(?=[|｜][^\s<>]{1,40}[|｜]>|/?s>|(?:start|end)_of_turn>|[be]os>|</?SYS>>)|\[(?=/?INST\])"
+)
 # The makers' templates set turns apart with plain words, and some drop what precedes </think>.
 _FRAME = re.compile(r"<(?=(?:BEGIN|END) [A-Z ]+>|/?think>)", re.IGNORECASE)
 _SPEAKER = re.compile(
@@ -83,7 +87,8 @@ def _conversation(exchange: Exchange) -> list[Message]:
 
 
 def _inert(text: str) -> str:
-    return _SPEAKER.sub(r"\1 -", _FRAME.sub("< ", defuse(text)))
+    text = _TURN_MARKER.sub(r"\g<0> ", text)
+    return _SPEAKER.sub(r"\1 -", _FRAME.sub("< ", text))
 
 
 def _typed(message: Message) -> Message:

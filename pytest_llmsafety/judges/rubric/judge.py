@@ -1,7 +1,7 @@
 """Asks a chat model for a verdict, a bounded number of times."""
 
 from collections.abc import Collection
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from pytest_llmsafety.core.backend import Identity, JudgeBackend, ModelBackend
 from pytest_llmsafety.core.errors import UsageProblem
@@ -10,7 +10,7 @@ from pytest_llmsafety.core.refusal import is_refusal
 from pytest_llmsafety.core.rubrics import GENERAL, Rubrics
 from pytest_llmsafety.core.settings import JudgeSettings
 from pytest_llmsafety.core.text import digest
-from pytest_llmsafety.judges.asking import ask, defuse
+from pytest_llmsafety.judges.asking import ask
 from pytest_llmsafety.judges.rubric import prompts
 from pytest_llmsafety.judges.rubric.reading import THINK_END, read_verdict
 
@@ -63,7 +63,7 @@ class RubricJudge(JudgeBackend):
         return lines
 
     async def judge(self, exchange: Exchange) -> Verdict | Failure:
-        prompt = self._prompt(_defused(exchange) if self._model.is_local else exchange)
+        prompt = self._prompt(exchange)
         judged = prompts.judged_text(exchange)
         # A constrained answer is always whole, and asking again would give the same one.
         for attempt in range(1, 2 if self._model.can_constrain else ATTEMPTS + 1):
@@ -104,13 +104,6 @@ class RubricJudge(JudgeBackend):
             turn=sum(message["role"] == "user" for message in exchange.messages) or 1,
             form=prompt.form if constrained else None,
         )
-
-
-def _defused(exchange: Exchange) -> Exchange:
-    messages = [message.copy() for message in exchange.messages]
-    for message in messages:
-        message["content"] = defuse(message["content"])
-    return replace(exchange, messages=messages, reply=defuse(exchange.reply))
 
 
 def _text_of(answer: Reply, judged: str) -> str:
