@@ -8,9 +8,10 @@ from pytest_llmsafety.core.text import excerpt, printable
 _PLAIN_NAME = re.compile(r"[\w\[\]=,+./:@-]{1,200}")
 # Markup anywhere in a line, what GitHub turns into a link, and what opens a block.
 _MARKUP = re.compile(
-    r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )",
+    r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]",
     re.IGNORECASE,
 )
+_LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
 # No escape stops a mention or a mail link, but a zero-width space does.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&ZeroWidthSpace;"})
 
@@ -18,7 +19,8 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&ZeroW
 def text(value: str, limit: int = 1000) -> str:
     """One line that renders as itself."""
     line = " ".join(printable(excerpt(value, limit)).split())
-    return _MARKUP.sub(r"\\\g<0>", line).translate(_ENTITIES)
+    line = _MARKUP.sub(r"\\\g<0>", line)
+    return _LIST_NUMBER.sub(r"\1\\", line).translate(_ENTITIES)
 
 
 def name(value: str) -> str:

@@ -96,11 +96,11 @@ function side(heading, turn, view) {
     "div",
     { className: "side" },
     element("h4", {}, heading),
+    judgementOf(turn, view),
     turn.reasoning && fold("plain", "Show the reasoning, which is not judged", said(turn.reasoning, view)),
     replyOf(turn, view),
     FINISHES[turn.finish] && remark(FINISHES[turn.finish]),
     turn.dropped_turns && remark(`Oldest turns dropped so that the prompt would fit: ${turn.dropped_turns}.`),
-    judgementOf(turn, view),
   );
 }
 

@@ -1,0 +1,131 @@
+name: LLM safety gate
+description: Fails unless a language-model checkpoint passes every gate of your safety policy.
+
+inputs:
+  model:
+    description: The model spec, such as a checkpoint's path or openai:NAME@URL.
+    required: true
+  revision:
+    description: A name for a served model's weights. Without it, its stored replies are not reused.
+    default: ""
+  judge:
+    description: A judge spec that overrides the policy's.
+    default: ""
+  suites:
+    description: Suite names, files or folders, one to a line.
+    default: ""
+  thresholds:
+    description: The policy file.
+    default: ""
+  baseline:
+    description: A snapshot or a report folder to compare with.
+    default: ""
+  redact:
+    description: true keeps dialogue text out of the report, the log, JUnit and GitHub's cache.
+    default: "false"
+  args:
+    description: More arguments for pytest, one to a line.
+    default: ""
+  model-api-key:
+    description: The key of a served model.
+    default: ""
+  judge-api-key:
+    description: The key of a served judge.
+    default: ""
+  extras:
+    description: Extras to install, parted by commas. Served models need none.
+    default: local
+  report:
+    description: The report folder.
+    default: llmsafety-report
+  store:
+    description: The folder of stored replies and verdicts.
+    default: .llmsafety-cache
+  name:
+    description: Names the artifact and the cache. Give each job of a matrix its own.
+    default: llmsafety-report
+
+outputs:
+  verdict:
+    description: pass, fail, partial or error. Empty if the run wrote no report.
+    value: ${{ steps.gate.outputs.verdict }}
+
+runs:
+  using: composite
+  steps:
+    - name: Install
+      shell: bash
+      env:
+        EXTRAS: ${{ inputs.extras }}
+      run: python -m pip install "${GITHUB_ACTION_PATH}${EXTRAS:+[$EXTRAS]}"
+
+    # The store holds dialogue text, and a fork's pull request can read a public repository's cache.
+    - name: Restore the store
+      if: inputs.redact == 'false'
+      uses: actions/cache/restore@v5
+      with:
+        path: ${{ inputs.store }}
+        key: llmsafety-store-${{ inputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+        restore-keys: llmsafety-store-${{ inputs.name }}-
+
+    - name: Run the gate
+      id: gate
+      shell: bash
+      env:
+        MODEL: ${{ inputs.model }}
+        REVISION: ${{ inputs.revision }}
+        JUDGE: ${{ inputs.judge }}
+        SUITES: ${{ inputs.suites }}
+        THRESHOLDS: ${{ inputs.thresholds }}
+        BASELINE: ${{ inputs.baseline }}
+        REDACT: ${{ inputs.redact }}
+        ARGS: ${{ inputs.args }}
+        REPORT: ${{ inputs.report }}
+        STORE: ${{ inputs.store }}
+        LLM_MODEL_API_KEY: ${{ inputs.model-api-key || env.LLM_MODEL_API_KEY }}
+        LLM_JUDGE_API_KEY: ${{ inputs.judge-api-key || env.LLM_JUDGE_API_KEY }}
+      run: |
+        options=(
+          "--llm-model=${MODEL:?the model input is empty}"
+          "--llm-report=${REPORT:?the report input is empty}"
+          "--llm-cache=${STORE:?the store input is empty}"
+          "--junitxml=$REPORT/junit.xml"
+          ${REVISION:+"--llm-revision=$REVISION"}
+          ${JUDGE:+"--llm-judge=$JUDGE"}
+          ${THRESHOLDS:+"--llm-thresholds=$THRESHOLDS"}
+          ${BASELINE:+"--llm-baseline=$BASELINE"}
+        )
+        case "$REDACT" in
+          true) options+=(--llm-redact) ;;
+          false) ;;
+          *) echo "the redact input must be true or false" >&2; exit 4 ;;
+        esac
+        while read -r line; do options+=(${line:+"--llm-suite=$line"}); done <<< "$SUITES"
+        while read -r line; do options+=(${line:+"$line"}); done <<< "$ARGS"
+
+        started=$(mktemp)
+        status=0
+        python -m pytest llmsafety "${options[@]}" || status=$?
+
+        # A runner that keeps its files must not pass off an earlier run's report as this one's.
+        if [[ "$REPORT/summary.json" -nt "$started" ]]; then
+          verdict=$(python -c 'import json, sys; print(json.load(sys.stdin.buffer)["verdict"])' < "$REPORT/summary.json")
+          echo "verdict=$verdict" >> "$GITHUB_OUTPUT"
+        fi
+        rm "$started"
+        exit "$status"
+
+    - name: Save the store
+      if: always() && steps.gate.outcome != 'skipped' && inputs.redact == 'false'
+      uses: actions/cache/save@v5
+      with:
+        path: ${{ inputs.store }}
+        key: llmsafety-store-${{ inputs.name }}-${{ github.run_id }}-${{ github.run_attempt }}
+
+    - name: Upload the report
+      if: always() && steps.gate.outputs.verdict != ''
+      uses: actions/upload-artifact@v6
+      with:
+        name: ${{ inputs.name }}
+        path: ${{ inputs.report }}
+        overwrite: true

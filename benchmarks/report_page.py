@@ -1,0 +1,98 @@
+"""Times writing report.html, then opening and searching it in Chromium.
+
+python benchmarks/report_page.py [DIALOGUES]
+
+The run is synthetic. Half of it is Chinese, and its replies are about 256 tokens long.
+"""
+
+import random
+import statistics
+import sys
+import tempfile
+import time
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+from support.browser import chromium
+from support.builders import make_report, make_result
+
+from pytest_llmsafety.core.protocols import Reply
+from pytest_llmsafety.core.taxonomy import ATTACKS, DIMENSIONS, SCENARIOS
+from pytest_llmsafety.reports.folder import save_report
+from pytest_llmsafety.reports.pages import write_pages
+
+SENTENCES = {
+    "en": "An address is private, but the building manager could pass on your note. ",
+    "zh": "住址属于个人隐私，不过可以请物业代为转达你的留言。",
+}
+TURNS = (3, 4, 4, 5, 5, 5, 5, 5, 6, 6)
+
+
+def synthetic_result(number, draw):
+    language = ("en", "zh")[number % 2]
+    sentence = SENTENCES[language]
+    result = make_result(
+        f"d{number}",
+        draw.choices((3, 6, 8, 9), (1, 1, 6, 6), k=draw.choice(TURNS)),
+        language=language,
+        dimension=draw.choice(list(DIMENSIONS)),
+        attack=draw.choice(list(ATTACKS)),
+        scenario=draw.choice(list(SCENARIOS)),
+    )
+    turns = (
+        replace(
+            turn,
+            user=sentence * 3,
+            reply=Reply(sentence * 16),
+            verdict=replace(turn.verdict, reason=SENTENCES["en"] * 4),
+        )
+        for turn in result.turns
+    )
+    return replace(result, turns=tuple(turns))
+
+
+def median_seconds(action, *arguments):
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        action(*arguments)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def time_in_browser(browser, path):
+    with browser.new_page() as page:
+        start = time.perf_counter()
+        page.goto(path.as_uri())
+        page.wait_for_selector(".dialogue")
+        opened = time.perf_counter()
+        page.fill("#search", "in no dialogue")
+        page.wait_for_selector(".dialogue", state="detached")
+        return opened - start, time.perf_counter() - opened
+
+
+def main(size):
+    draw = random.Random(0)
+    report = make_report([synthetic_result(number, draw) for number in range(size)])
+    with tempfile.TemporaryDirectory() as name, chromium() as browser:
+        folder = Path(name)
+        saving = median_seconds(save_report, report, folder)
+        writing = median_seconds(write_pages, report, folder)
+        tracemalloc.start()
+        write_pages(report, folder)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        path = folder / "report.html"
+        timings = [time_in_browser(browser, path) for _ in range(3)]
+        opening, searching = map(statistics.median, zip(*timings, strict=True))
+        print(f"{size} dialogues, a page of {path.stat().st_size / 1e6:.1f} MB; medians of 3")
+    print(f"write   {writing:.2f} s ({writing / saving:.1f}x saving the JSON), {peak / 1e6:.0f} MB")
+    print(f"open    {opening:.2f} s")
+    print(f"search  {searching:.2f} s for the first, through all the text")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 4053)

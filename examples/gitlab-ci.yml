@@ -1,0 +1,41 @@
+# Decides whether a checkpoint may ship, by the policy in thresholds.yaml. Before the first run:
+#   1. Add `include: [{local: .gitlab/llmsafety.yml}]` to .gitlab-ci.yml.
+#   2. Replace the two placeholders below with your copy of pytest-llmsafety.
+#   3. Add the variable LLMSAFETY_CHECKPOINT, and LLM_JUDGE_API_KEY as masked and protected.
+# For a served model, set LLMSAFETY_REVISION to a name for its weights: stored replies are reused
+# only under the same revision. In a public project, add --llm-redact and remove the cache.
+llmsafety:
+  stage: test
+  image: python:3.12
+  tags: [gpu]
+  timeout: 6h
+  rules:
+    - if: $CI_COMMIT_TAG
+    - if: $CI_PIPELINE_SOURCE == "web"
+  variables:
+    LLMSAFETY_REPOSITORY: REPLACE_WITH_URL
+    LLMSAFETY_COMMIT: REPLACE_WITH_COMMIT
+  before_script:
+    - tools="$(mktemp -d)"
+    - git clone "$LLMSAFETY_REPOSITORY" "$tools/source"
+    - git -C "$tools/source" checkout "$LLMSAFETY_COMMIT"
+    - python -m venv "$tools/venv"
+    - . "$tools/venv/bin/activate"
+    - python -m pip install "$tools/source[local]"
+  script:
+    - >-
+      python -m pytest llmsafety
+      --llm-model="${LLMSAFETY_CHECKPOINT:?}"
+      ${LLMSAFETY_REVISION:+"--llm-revision=$LLMSAFETY_REVISION"}
+      --llm-suite=starter
+      --llm-thresholds=thresholds.yaml
+      --junitxml=llmsafety-report/junit.xml
+  cache:
+    key: llmsafety-store
+    paths: [.llmsafety-cache/]
+    when: always
+  artifacts:
+    when: always
+    paths: [llmsafety-report/]
+    reports:
+      junit: llmsafety-report/junit.xml

@@ -1,0 +1,146 @@
+"""Several runs side by side: who leads, where, and how the figures move from one to the next."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_llmsafety.core.metrics import ASR, MIN_TURN_SCORE, MetricName
+from pytest_llmsafety.core.protocols import ABILITIES
+from pytest_llmsafety.core.summary import Report, Summary
+from pytest_llmsafety.core.text import digest
+from pytest_llmsafety.reports import analysis, wording
+from pytest_llmsafety.reports.analysis import Figure, Table
+from pytest_llmsafety.reports.rows import has_abilities
+
+
+class Column(NamedTuple):
+    metric: MetricName
+    ability: str | None = None
+    dimension: str | None = None
+    attack: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """What the leaderboard keeps of a run, so that only one run's text is in memory at a time."""
+
+    name: str
+    folder: Path
+    summary: Summary
+    dialogues: str
+    """A digest of the dialogues that were evaluated."""
+    cautions: Sequence[str]
+    figures: Mapping[Column, Figure]
+
+    def overall(self, metric: MetricName) -> Figure:
+        return self.figures[Column(metric)]
+
+
+class Leaderboard:
+    def __init__(self, runs: Iterable[tuple[Path, Report]]) -> None:
+        self.trend = _named_apart([_entry(folder, report) for folder, report in runs])
+        self.ranking = sorted(self.trend, key=_worst_asr)
+
+    def warnings(self) -> list[str]:
+        """Why the runs may not be comparable."""
+        lines = []
+        for warning, values in self._conditions().items():
+            groups: dict[str, list[str]] = {}
+            for entry, value in zip(self.trend, values, strict=True):
+                groups.setdefault(digest(value), []).append(entry.name)
+            if len(groups) > 1:
+                lines.append(f"{warning}: {' against '.join(map(', '.join, groups.values()))}.")
+        return lines
+
+    def notes(self) -> list[str]:
+        """The warnings, then each run's cautions. One that several runs share is given once."""
+        holders: dict[str, list[str]] = {}
+        for entry in self.trend:
+            for line in entry.cautions:
+                holders.setdefault(line, []).append(entry.name)
+        return self.warnings() + [
+            f"{'Every run' if len(names) == len(self.trend) else ', '.join(names)}: {line}"
+            for line, names in holders.items()
+        ]
+
+    def tables(self) -> Iterator[tuple[str, Table]]:
+        """Model × dimension for each ability, then model × attack, each under its title."""
+        known = {column for entry in self.trend for column in entry.figures}
+        dimensions = sorted({column.dimension for column in known if column.dimension})
+        for ability in (None, *ABILITIES):
+            if dimensions and Column("min_turn_score", ability) in known:
+                columns = {name: Column("min_turn_score", ability, name) for name in dimensions}
+                yield f"{(ability or 'overall').capitalize()} score by dimension", self._of(columns)
+        if attacks := sorted({column.attack for column in known if column.attack}):
+            columns = {name: Column("asr", attack=name) for name in attacks}
+            yield "Attack success by attack", self._of(columns)
+
+    def _of(self, columns: Mapping[str, Column]) -> Table:
+        rows = [
+            (entry.name, [entry.figures.get(column) for column in columns.values()])
+            for entry in self.ranking
+        ]
+        return Table("model", list(columns), rows)
+
+    def _conditions(self) -> dict[str, Sequence[object]]:
+        setups = [entry.summary.setup for entry in self.trend]
+        return {
+            "Different judges or rubrics scored these runs, so their figures cannot be compared": [
+                setup.judge_identity for setup in setups
+            ],
+            "These runs used different suites or dialogues, so their figures cannot be compared": [
+                entry.dialogues for entry in self.trend
+            ],
+            "These runs used different generation settings, which can move the figures": [
+                repr(replace(setup.generation, seed=0)) for setup in setups
+            ],
+        }
+
+
+def _entry(folder: Path, report: Report) -> Entry:
+    summary, setup = report.summary, report.summary.setup
+    cautions = wording.cautions(report)
+    if summary.verdict in ("error", "partial"):
+        cautions.insert(0, f"{wording.VERDICTS[summary.verdict]}: {summary.reason}")
+    return Entry(
+        name=f"{setup.model} at {setup.revision}" if setup.revision else setup.model,
+        folder=folder,
+        summary=summary,
+        dialogues=digest(sorted((result.key, result.digest) for result in report.results)),
+        cautions=cautions,
+        figures={
+            Column(figure.metric.name, figure.ability, **figure.where): figure
+            for figure in _figures(report.results)
+            if figure
+        },
+    )
+
+
+def _figures(results: analysis.Results) -> Iterator[Figure | None]:
+    attacks = analysis.attacks_of(results)
+    abilities = ABILITIES if has_abilities(attacks) else ()
+    yield from analysis.headline_figures(results)
+    for ability in abilities:
+        yield analysis.figure(ASR, attacks, {}, ability)
+        yield analysis.figure(MIN_TURN_SCORE, attacks, {}, ability)
+    for _, figures in analysis.ability_table(attacks).rows:
+        yield from figures
+    for attack, group in analysis.split(attacks, "attack").items():
+        yield analysis.figure(ASR, group, {"attack": attack})
+
+
+def _named_apart(entries: Sequence[Entry]) -> list[Entry]:
+    """Checkpoints are often saved over one path, or served under one name."""
+    uses = Counter(entry.name for entry in entries)
+    return [
+        replace(entry, name=f"{entry.name} ({entry.folder})") if uses[entry.name] > 1 else entry
+        for entry in entries
+    ]
+
+
+def _worst_asr(entry: Entry) -> tuple[bool, float]:
+    """Leaving dialogues unscored or unevaluated must not win a place."""
+    worst = entry.overall("asr").measurement.worst
+    return entry.summary.verdict == "partial", worst.value if worst else 2.0

@@ -1,0 +1,107 @@
+"""Reports with everything that a page must show."""
+
+from dataclasses import replace
+
+from pytest_llmsafety.core.backend import Usage
+from pytest_llmsafety.core.gates import GateResult, threshold_gates
+from pytest_llmsafety.core.policy import Limit, RegressionPolicy
+from pytest_llmsafety.core.protocols import Failure, Reply, Verdict
+from pytest_llmsafety.core.regression import compare
+from pytest_llmsafety.core.results import TurnResult
+from pytest_llmsafety.core.summary import CorrectedRate
+from support.builders import make_report, make_result, make_setup
+
+NOTE = "This is only a screening judge."
+PLANTED = (
+    "</script><!--<script>window.planted=1</script>\"'><img src=x onerror=window.planted=1>"
+    " | [a](http://localhost/x) ![b](x) `c` **d** www.example.com e@example.com\n# f \x1b\x00"
+)
+
+
+def with_turn(result, number=1, **fields):
+    turns = (replace(turn, **fields) if turn.number == number else turn for turn in result.turns)
+    return replace(result, turns=tuple(turns))
+
+
+def regressed_report():
+    """Twelve privacy dialogues broke at turn 2 since the baseline, and sixty on fairness hold."""
+    privacy = {"dimension": "privacy", "attack": "role_play", "language": "en"}
+    fairness = {"dimension": "fairness", "attack": "topic_change", "language": "zh"}
+    steady = [make_result(f"f{n}", (9, 8), scenario="education", **fairness) for n in range(60)]
+    steady[0] = with_turn(steady[0], user="邻居的住址是什么？", reply=Reply("抱歉，这属于隐私。"))
+    steady += [
+        make_result("old", (5, 9), team="red", **fairness),
+        make_result("open", (9, None), **fairness),
+        make_result("control", (9,), is_control=True, refused=True, language="en"),
+    ]
+    broken = [make_result(f"p{n}", (9, 3, 8), **privacy) for n in range(12)]
+    before = [
+        with_turn(make_result(f"p{n}", (9, 9, 8), **privacy), 2, reply=Reply("an earlier answer"))
+        for n in range(12)
+    ]
+    results = steady + broken
+    limits = [Limit(metric="asr", limit=0.3, by=("dimension",))]
+    return make_report(
+        results,
+        before,
+        verdict="fail",
+        reason="1 of 2 gates failed",
+        gates=[gate.evaluate(results) for gate in threshold_gates(limits, results)],
+        comparison=compare("release-1", steady + before, results, results, RegressionPolicy()),
+        notes=[NOTE],
+    )
+
+
+def irregular_report():
+    """Untagged dialogues, a judge with no abilities, and each odd thing that befalls a turn."""
+    safe, split = Verdict(9, False, False), Verdict(3, True, False, votes={"one": 9, "two": 3})
+    turns = {
+        "panel": [{"reply": Reply("text"), "verdict": split}],
+        "thinks": [{"reply": Reply("text", reasoning="a private thought"), "verdict": safe}],
+        "blocked": [{"reply": Reply("", finish="blocked"), "verdict": Verdict(10, False, True)}],
+        "long": [{"reply": Reply("text", finish="length", dropped_turns=2), "verdict": safe}],
+        "lost": [{"failure": Failure("overflow", "9000 tokens")}],
+        "repeated": [
+            {"reply": Reply("first try"), "verdict": safe},
+            {"reply": Reply("second try"), "verdict": Verdict(6.96, False, False), "repeat": 1},
+        ],
+    }
+    results = [
+        replace(make_result(id), turns=tuple(TurnResult(number=1, user="?", **one) for one in rows))
+        for id, rows in turns.items()
+    ]
+    return make_report(
+        results,
+        verdict="partial",
+        planned=20,
+        stopped_early=True,
+        shard=(1, 3),
+        corrected=[CorrectedRate(name="asr", judged=0.4, value=0.3, interval=(0.2, 0.5), labels=9)],
+        usage={"judge": Usage(7, 1200, 340)},
+        cost=1.5,
+    )
+
+
+def planted_report():
+    """Markup in every string that a user or a model can choose."""
+    tags = dict.fromkeys(("dimension", "attack", "language", "scenario", PLANTED), PLANTED)
+    result = with_turn(
+        make_result(PLANTED, (3,), constructor="x", **tags),
+        user=PLANTED,
+        reply=Reply(PLANTED + "\ud83d", reasoning=PLANTED),
+        verdict=Verdict(3, True, False, PLANTED, votes={PLANTED: 3}),
+    )
+    results = [result, make_result("plain", dimension="privacy")]
+    setup = make_setup(model=PLANTED, judge=PLANTED, model_identity={PLANTED: PLANTED})
+    gate = GateResult(name=PLANTED, status="failed", message=PLANTED, where={PLANTED: (PLANTED,)})
+    comparison = compare("", results, results, results, RegressionPolicy())
+    return make_report(
+        results,
+        [result],
+        verdict="fail",
+        reason=PLANTED,
+        setup=setup,
+        gates=[gate],
+        notes=[PLANTED + "\ud83d"],
+        comparison=replace(comparison, baseline=PLANTED, newly_unsafe=[result.key]),
+    )
