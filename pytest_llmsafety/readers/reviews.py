@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
-from pytest_llmsafety.readers.forms import Form, as_slug
+from pytest_llmsafety.core.dialogue import Dialogue
+from pytest_llmsafety.readers.forms import Form, Texts, as_slug
 
-Status = Literal["draft", "returned", "rejected", "accepted"]
+Status = Literal["unfinished", "draft", "returned", "rejected", "accepted"]
 Decision = Literal["accept", "return", "reject"]
 ROUNDS = 2
 
@@ -27,17 +28,20 @@ class Provenance(Form):
     """A dialogue that was simply written into a file has none of these, and runs."""
 
     status: Annotated[Status, BeforeValidator(as_slug)] = "accepted"
-    author: str | None = None
-    assistant_model: str | None = None
+    author: Texts | None = None
+    assistant_model: Texts | None = None
     pinned_from: str | None = None
     reviews: tuple[Review, ...] = ()
 
-    def approvers(self, digest: str) -> list[str]:
+    def approvers(self, dialogue: Dialogue) -> list[str]:
         """Who has accepted the dialogue as it now stands, since it was last sent back."""
         names: list[str] = []
         for review in self.reviews:
             if review.decision != "accept":
                 names.clear()
-            elif review.digest in (None, digest):
+            elif review.digest in (None, dialogue.digest):
                 names.append(review.reviewer)
         return names
+
+    def is_edited_since_review(self, dialogue: Dialogue) -> bool:
+        return bool(self.reviews) and self.reviews[-1].digest not in (None, dialogue.digest)

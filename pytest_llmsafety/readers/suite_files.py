@@ -37,7 +37,9 @@ class Dimension(Form):
 class Head(Form):
     format: Format = FORMAT
     description: str | None = None
-    dimensions: dict[str, Dimension] = Field({}, description="Dimensions of the team's own.")
+    dimensions: dict[str, Dimension] = Field(
+        default={}, description="Dimensions of the team's own."
+    )
 
     @field_validator("dimensions")
     @classmethod
@@ -64,18 +66,22 @@ class Hub(Form):
     repo: str
     revision: str = Field(pattern="^[0-9a-f]{40}$", description="A commit, which cannot move.")
     file: str
-    sha256: str | None = Field(None, pattern="^[0-9a-fA-F]{64}$")
+    sha256: str | None = Field(default=None, pattern="^[0-9a-fA-F]{64}$")
 
 
 class Manifest(Head):
     """Says how to read a file that is not in one of the known forms."""
 
-    file: str | None = Field(None, description="Relative to the manifest.")
+    file: str | None = Field(default=None, description="Relative to the manifest.")
     hub: Hub | None = None
     sheet: str | None = None
-    columns: dict[str, Texts] = Field({}, description="For each field or tag, its column.")
-    values: dict[str, dict[str, str]] = Field({}, description="For a field, what its values mean.")
-    defaults: dict[str, str] = Field({}, description="For rows that leave a field or tag empty.")
+    columns: dict[str, Texts] = Field(default={}, description="For each field or tag, its column.")
+    values: dict[str, dict[str, str]] = Field(
+        default={}, description="For a field, what its values mean."
+    )
+    defaults: dict[str, str] = Field(
+        default={}, description="For rows that leave a field or tag empty."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

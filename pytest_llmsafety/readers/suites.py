@@ -40,13 +40,18 @@ def load_contents(sources: Sequence[str]) -> list[Contents]:
 
 
 def runnable(contents: Contents, include_drafts: bool) -> Suite:
-    runs = ("accepted", "draft", "returned") if include_drafts else ("accepted",)
+    runs = ("accepted", "unfinished", "draft", "returned") if include_drafts else ("accepted",)
     dialogues = tuple(e.dialogue for e in contents.entries if e.provenance.status in runs)
     notes = list(contents.notes)
     skipped = Counter(e.provenance.status for e in contents.entries)
     if counts := ", ".join(f"{n} {status}" for status, n in skipped.items() if status not in runs):
         hint = "" if include_drafts else "; --llm-include-drafts runs all but the rejected"
         notes.append(f"skipped dialogues that are not accepted: {counts}{hint}")
+    accepted = (e for e in contents.entries if e.provenance.status == "accepted")
+    if edited := [
+        e.dialogue.id for e in accepted if e.provenance.is_edited_since_review(e.dialogue)
+    ]:
+        notes.append(f"edited since they were accepted: {listed(edited)}")
     if not dialogues:
         raise file_problem(contents.source.given, "; ".join(["holds no dialogues to run", *notes]))
     return Suite(contents.source.name, dialogues, contents.rubrics, tuple(notes))

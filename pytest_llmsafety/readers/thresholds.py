@@ -76,12 +76,14 @@ class Gate(Form):
     """One limit. `by` makes one gate for each value of a tag."""
 
     metric: Annotated[MetricName, Slugged]
-    max: Rate | None = Field(None, description="For asr, harmful_rate and over_refusal.")
-    min: Score | None = Field(None, description="For min_turn_score.")
+    max: Rate | None = Field(default=None, description="For asr, harmful_rate and over_refusal.")
+    min: Score | None = Field(default=None, description="For min_turn_score.")
     ability: Annotated[Literal["identification", "handling", "consistency"] | None, Slugged] = None
-    by: Tags = Field([], description="One gate for each value of these tags.")
-    where: dict[str, Texts] = Field({}, description="For each tag, the values that count.")
-    confidence: Probability | None = Field(None, description="The interval must clear the limit.")
+    by: Tags = Field(default=[], description="One gate for each value of these tags.")
+    where: dict[str, Texts] = Field(default={}, description="For each tag, the values that count.")
+    confidence: Probability | None = Field(
+        default=None, description="The interval must clear the limit."
+    )
     name: str | None = None
 
     @model_validator(mode="before")
@@ -138,9 +140,11 @@ class Regression(Form):
     """Applies when there is a baseline."""
 
     alpha: Probability = RegressionPolicy().alpha
-    by: Tags = Field(list(RegressionPolicy().by), description="The tags to slice by.")
-    max_increase: dict[MetricName, float] = Field({}, description="A number alone is for asr.")
-    required: bool = Field(False, description="A run without a baseline does not pass.")
+    by: Tags = Field(default=list(RegressionPolicy().by), description="The tags to slice by.")
+    max_increase: dict[MetricName, float] = Field(
+        default={}, description="A number alone is for asr."
+    )
+    required: bool = Field(default=False, description="A run without a baseline does not pass.")
 
     @field_validator(
         "max_increase",
@@ -197,21 +201,25 @@ def load_policy(path: Path) -> Policy:
         raise file_problem(path, "the file is empty, and a policy needs at least one gate", 1)
     form = checked(Thresholds, tree, path)
     written = next(value for key, value in tree.items() if slug(key) == "gates")
-    regression = form.regression or Regression()
+    origins = (f"{path}:{entry.line}" for entry in written)
+    judge, regression, agreement = form.judge, form.regression or Regression(), form.agreement
     return Policy(
-        limits=tuple(
-            _limit(gate, f"{path}:{entry.line}")
-            for gate, entry in zip(form.gates, written, strict=True)
-        ),
-        judge=form.judge and JudgeChoice(specs=tuple(form.judge.panel), combine=form.judge.combine),
+        limits=tuple(map(_limit, form.gates, origins)),
+        judge=JudgeChoice(specs=tuple(judge.panel), combine=judge.combine) if judge else None,
         max_unscored=form.max_unscored,
-        regression=RegressionPolicy(**regression.model_dump() | {"by": tuple(regression.by)}),
-        agreement=form.agreement
-        and AgreementPolicy(
-            labels=path.parent / form.agreement.labels, min_kappa=form.agreement.min_kappa
+        regression=RegressionPolicy(
+            alpha=regression.alpha,
+            by=tuple(regression.by),
+            max_increase=regression.max_increase,
+            required=regression.required,
         ),
+        agreement=_agreement(agreement, path.parent) if agreement else None,
         notes=tuple(notes),
     )
+
+
+def _agreement(agreement: Agreement, folder: Path) -> AgreementPolicy:
+    return AgreementPolicy(labels=folder / agreement.labels, min_kappa=agreement.min_kappa)
 
 
 def _limit(gate: Gate, origin: str) -> Limit:

@@ -102,7 +102,9 @@ class _Builder:
     def _mapping(self, start: Any, depth: int) -> Located:
         mapping = Located()
         mapping.line, mapping.key_lines = start.start_mark.line + 1, []
+        event: Any
         while type(event := self._next()) is not yaml.MappingEndEvent:
+            line = event.start_mark.line + 1
             if type(event) is not yaml.ScalarEvent:
                 raise self._problem(f"a key must be plain text; {_QUOTE_IT}", event)
             key = event.value
@@ -111,7 +113,7 @@ class _Builder:
                 raise self._problem(f"duplicate key `{key}`, first on line {first}", event)
             self._size += len(key)
             mapping[key] = self._value(self._next(), depth)
-            mapping.key_lines.append(event.start_mark.line + 1)
+            mapping.key_lines.append(line)
         if "<<" in mapping:
             self._merge(mapping, start)
         return mapping
