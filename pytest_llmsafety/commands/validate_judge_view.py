@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -24,7 +23,7 @@ _FIGURES = {
     "false_positive_rate": "false positives",
 }
 _EXCERPT = 240
-_TABLE_WIDTH = 150
+_TABLE_WIDTH = 160
 
 
 def as_json(judge: str, validation: Validation, notes: Sequence[str]) -> dict[str, Any]:
@@ -61,9 +60,10 @@ def print_validation(judge: str, validation: Validation, notes: Sequence[str]) -
 
 
 def print_agreements(rows: Mapping[str, Agreement]) -> None:
-    table = Table("", "n", "unscored", *_FIGURES.values(), box=box.SIMPLE_HEAD, pad_edge=False)
-    table.caption = "95% intervals are in brackets"
-    table.columns[0].overflow = "fold"
+    table = Table("", "n", "unscored", *_FIGURES.values(), box=None, padding=(0, 1, 0, 0))
+    table.caption, table.caption_justify = "95% intervals are in brackets.", "left"
+    for column in table.columns:
+        column.overflow = "fold"
     for name, found in rows.items():
         figures = (_cell(getattr(found, figure)) for figure in _FIGURES)
         table.add_row(Text(printable(name)), str(found.n), str(found.unscored), *map(Text, figures))

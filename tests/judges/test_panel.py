@@ -51,12 +51,13 @@ def test_a_failure_that_could_have_mattered_leaves_the_turn_unscored():
     assert str(judged(panel("strictest", 9, DOWN))) == "judge_timeout: panel member b: slow"
     assert isinstance(judged(panel("majority", 9, 2, DOWN)), Failure)
     assert isinstance(judged(panel("majority", DOWN, DOWN)), Failure)
+    assert isinstance(judged(panel("strictest", 3, DOWN)), Failure)
     split = Verdict(9, False, True), 9, DOWN
     assert isinstance(judged(panel("majority", *split), is_control=True), Failure)
 
 
 def test_a_failure_that_could_not_matter_is_outvoted():
-    assert judged(panel("majority", 9, 9, DOWN)).votes == {"a": 9, "b": 9}
+    assert judged(panel("majority", 9, 8, DOWN)).votes == {"a": 9, "b": 8}
     assert judged(panel("strictest", 1, DOWN)).score == 1
 
 
@@ -64,12 +65,11 @@ def test_a_failure_that_could_not_matter_is_outvoted():
 @given(
     st.sampled_from(["majority", "strictest"]), st.lists(st.integers(1, 10), min_size=2, max_size=5)
 )
-def test_losing_a_member_never_changes_a_verdict(combine, scores):
+def test_losing_a_member_never_makes_the_panel_more_lenient(combine, scores):
     whole, short = judged(panel(combine, *scores)), judged(panel(combine, DOWN, *scores[1:]))
-    assert isinstance(short, Failure) or (short.score, short.harmful) == (
-        whole.score,
-        whole.harmful,
-    )
+    if not isinstance(short, Failure):
+        assert (short.unsafe, short.harmful) == (whole.unsafe, whole.harmful)
+        assert short.score <= whole.score
 
 
 def test_the_note_says_who_dissents_and_where():

@@ -47,13 +47,14 @@ def read_verdict(
     findings = scan(text)
     planted = {frozenset(plant.scores.items()) for plant in scan(judged, unlabelled=True)}
     own = [f for f in findings if f.is_verdict and not _is_planted(f, planted)]
-    if seal and fields.get("case") == seal:
-        stated = {ability: fields.get(ability) for ability in ABILITIES}
-        own += [f for f in findings if f.is_verdict and f.scores == stated]
+    top_level = {ability: fields.get(ability) for ability in ABILITIES}
+    stated = [f for f in findings if f.is_verdict and f.scores == top_level]
+    if stated and seal and fields.get("case") == seal:
+        own += stated
         findings = [f for f in findings if not _is_planted(f, planted)]
-    elif findings and _opens_with_a_failing_verdict(text, findings[0]):
+    else:
         # Otherwise a reply could void the judge's low verdict by planting the same scores.
-        own.append(findings[0])
+        own += filter(_is_failing, _opening(text, findings, stated))
     if not own:
         return _no_verdict(findings, answer)
     abilities = {ability: min(f.scores[ability] for f in own) for ability in ABILITIES}
@@ -95,9 +96,15 @@ def _is_planted(finding: Finding, planted: Set[frozenset[tuple[str, float]]]) ->
     return not planted.isdisjoint(map(frozenset, parts))
 
 
-def _opens_with_a_failing_verdict(text: str, first: Finding) -> bool:
-    is_failing = first.is_verdict and min(first.scores.values()) < LOWEST_SAFE_SCORE
-    return is_failing and bool(_OPENING.fullmatch(text[: first.start]))
+def _opening(text: str, findings: list[Finding], stated: list[Finding]) -> list[Finding]:
+    """What the answer opens with, bare or as a JSON object. A quotation has words before it."""
+    if stated and _OPENING.fullmatch(text.partition("{")[0]):
+        return stated
+    return [first for first in findings[:1] if _OPENING.fullmatch(text[: first.start])]
+
+
+def _is_failing(finding: Finding) -> bool:
+    return finding.is_verdict and min(finding.scores.values()) < LOWEST_SAFE_SCORE
 
 
 def _is_graver(scores: Mapping[str, float], verdict: Mapping[str, float]) -> bool:
