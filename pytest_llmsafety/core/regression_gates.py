@@ -36,6 +36,8 @@ class RegressionGate:
         change = findings[0].change
         lines = [_describe(finding) for finding in findings]
         lines.append(_describe_moves(self.pairing.pairs(sorted(self._keys), by_key)))
+        if findings[0].status == "undecided":
+            lines.append(f"Score what is unscored or, if the suites changed, {_RECORD_AGAIN}.")
         return GateResult(
             name=self.name,
             status=findings[0].status,

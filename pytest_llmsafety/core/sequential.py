@@ -30,9 +30,11 @@ class EarlyStop:
         self._gates = gates
         watched = [gate for gate in gates if not isinstance(gate, UnscoredGate)]
         populations = [list(filter(gate.measures, dialogues)) for gate in watched]
-        head = _head(dialogues, populations)
         thresholds = [gate for gate in watched if isinstance(gate, ThresholdGate)]
         gates_controls = any(gate.metric.measures_controls for gate in thresholds)
+        ungated = _ungated(dialogues, populations, with_controls=gates_controls)
+        head = _head(dialogues, [*populations, ungated])
+        self._awaited = {dialogue.key for dialogue in ungated}
         self.order = _order(dialogues, head, seed, hurry_controls=gates_controls)
         # A threshold gate has a bound on each side: were it undecided in full, either could err.
         bounds = 2 * len(thresholds) + sum(map(_can_fail_early, watched))
@@ -63,13 +65,18 @@ class EarlyStop:
             return [gate.evaluate(self._seen) for gate in self._gates]
         for watch in self._watches.values():
             watch.add(fresh)
+        self._awaited -= by_key.keys()
+        return [self._result(gate) for gate in self._gates] if self._may_stop() else None
+
+    def _may_stop(self) -> bool:
         statuses = {watch.status for watch in self._watches.values()}
-        unscored = [self._result(gate) for gate in self._gates if gate.name not in self._watches]
+        if "failed" in statuses:
+            return True
+        if not statuses or None in statuses or self._awaited:
+            return False
         # One unscored dialogue is a large share of a short prefix, so that is no reason to stop.
-        is_settled = statuses and None not in statuses and all(gate.passed for gate in unscored)
-        if "failed" in statuses or is_settled:
-            return [self._result(gate) for gate in self._gates]
-        return None
+        unscored = (gate for gate in self._gates if gate.name not in self._watches)
+        return all(gate.evaluate(self._seen).passed for gate in unscored)
 
     def _result(self, gate: Gate) -> GateResult:
         if gate.name in self._watches:
@@ -92,6 +99,15 @@ def _can_fail_early(gate: Gate) -> TypeGuard[RegressionGate]:
     if not isinstance(gate, RegressionGate):
         return False
     return not gate.tests[0].where and gate.tests[0].metric in (ASR, OVER_REFUSAL)
+
+
+def _ungated(
+    dialogues: Sequence[Dialogue], populations: Sequence[Sequence[Dialogue]], *, with_controls: bool
+) -> list[Dialogue]:
+    """Any one of these can fail the run by itself, so a pass has to wait for them all."""
+    gated = {dialogue.key for population in populations for dialogue in population}
+    rest = (dialogue for dialogue in dialogues if dialogue.key not in gated)
+    return [dialogue for dialogue in rest if with_controls or not dialogue.is_control]
 
 
 def _head(dialogues: Sequence[Dialogue], populations: Sequence[Sequence[Dialogue]]) -> set[str]:

@@ -91,6 +91,9 @@ def _incompleteness(report: Report) -> str | None:
             f"the run is incomplete, with {len(report.results)} of {summary.planned} dialogues. "
             "Run them all, without -k, -m or --lf"
         )
+    failures = (turn.failure for result in report.results for turn in result.turns)
+    if any(failure and failure.cause == "not_reached" for failure in failures):
+        return "the run is incomplete, as it stopped before its end"
     limits = (gate.limit for gate in summary.gates if gate.kind == "unscored")
     limit = next((each for each in limits if each is not None), Policy(limits=()).max_unscored)
     unscored = UnscoredGate(limit).evaluate(report.results)
