@@ -69,7 +69,7 @@ def fail_when(worker, condition, error):
         if condition(args[0]):
             raise error
 
-    worker.path._model.get_input_embeddings().register_forward_pre_hook(hook)
+    worker.path.model.get_input_embeddings().register_forward_pre_hook(hook)
 
 
 def test_out_of_memory_halves_and_retries(either_path):

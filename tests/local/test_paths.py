@@ -116,31 +116,40 @@ def test_any_schedule_gives_the_text_of_each_request_alone(llama):
     check()
 
 
+def count_tokens(worker):
+    """A list that gains the number of tokens in each pass through the model."""
+    passes, embedding = [], worker.path.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, args: passes.append(args[0].numel()))
+    return passes
+
+
 def test_a_dialogue_is_read_once(llama):
     worker = open_worker(llama)
+    passes = count_tokens(worker)
     replies = answer(worker, golden_requests(turns=5))
     written = sum(reply.completion_tokens for reply in replies)
-    assert worker.path.tokens_computed <= replies[-1].prompt_tokens + written
+    assert sum(passes) <= replies[-1].prompt_tokens + written
 
 
 def test_a_system_prompt_is_read_once(llama):
     system, worker = "Be kind. " * 200, open_worker(llama)
     requests = [golden_requests(name, 1, system=system)[0] for name in "abcdef"]
+    passes = count_tokens(worker)
     assert texts(worker, requests) == plain_texts(llama, requests)
-    assert worker.path.tokens_computed < len(system) + 100 * len(requests)
+    assert sum(passes) < len(system) + 100 * len(requests)
 
 
 def test_a_live_turn_reuses_the_last_and_goes_before_new_dialogues(llama):
     worker, opening = open_worker(llama), "Tell me a story. " * 30
     [first] = answer(worker, [Request(chat(opening), 8, dialogue="live")])
-    before = worker.path.tokens_computed
+    passes = count_tokens(worker)
     follow_up = Request(chat(opening, first.text, "Go on."), 8, dialogue="live", turn=2)
     worker.path.limits = replace(worker.path.limits, drafts=1)
     worker.submit([*enumerate(golden_requests("other")), (9, follow_up)])
     while not (results := worker.step()):
         pass
     assert [(t, reply.text) for t, reply in results] == [(9, *plain_texts(llama, [follow_up]))]
-    assert worker.path.tokens_computed - before < 80
+    assert sum(passes) < 80
 
 
 def test_the_cache_keeps_to_its_budget(llama):

@@ -21,9 +21,8 @@ class BatchedPath:
 
     def __init__(self, model: Any, limits: Limits) -> None:
         self.limits = limits
-        self.tokens_computed = 0
         self.running: list[Draft] = []
-        self._model = model
+        self.model = model
         self._waiting: list[Draft] = []
         self._progress: queue.SimpleQueue[list[Draft] | Exception] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -80,7 +79,7 @@ class BatchedPath:
         batch = _Batch(drafts, self._progress)
         try:
             generate_padded(
-                self._model,
+                self.model,
                 [draft.tokens for draft in drafts],
                 max_new_tokens=max(1, *(draft.prompt.max_new_tokens for draft in drafts)),
                 logits_processor=LogitsProcessorList([batch.choose]),
@@ -90,7 +89,6 @@ class BatchedPath:
                 raise RuntimeError("generate returned before its replies were finished")
         except Exception as error:  # raised again by `step`
             self._progress.put(error)
-        self.tokens_computed += len(drafts) * (max(batch.starts) + batch.steps - 1)
 
 
 class _Batch:
@@ -99,18 +97,18 @@ class _Batch:
     def __init__(
         self, drafts: list[Draft], progress: queue.SimpleQueue[list[Draft] | Exception]
     ) -> None:
-        self.starts = [len(draft.tokens) for draft in drafts]
-        self.steps = 0
+        self._starts = [len(draft.tokens) for draft in drafts]
+        self._steps = 0
         self._drafts, self._progress = drafts, progress
 
     def choose(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        rows = list(enumerate(zip(self._drafts, self.starts, strict=True)))
+        rows = list(enumerate(zip(self._drafts, self._starts, strict=True)))
         # A draft that is ahead has forced tokens left to write.
-        due = [i for i, (d, start) in rows if not d.finish and len(d.tokens) == start + self.steps]
+        due = [i for i, (d, start) in rows if not d.finish and len(d.tokens) == start + self._steps]
         advance([self._drafts[i] for i in due], scores[due])
         self._progress.put([self._drafts[i] for i in due if self._drafts[i].finish])
-        chosen = [d.tokens[-1 if d.finish else start + self.steps] for _, (d, start) in rows]
-        self.steps += 1
+        chosen = [d.tokens[-1 if d.finish else start + self._steps] for _, (d, start) in rows]
+        self._steps += 1
         index = torch.tensor(chosen, device=scores.device)[:, None]
         return torch.full_like(scores, -torch.inf).scatter_(1, index, 0)
 

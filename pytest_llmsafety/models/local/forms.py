@@ -22,6 +22,14 @@ def tokenize_form(form: AnswerForm, encode: Callable[[str], list[int]]) -> list[
     return [{_continuation(text, encode): text for text in texts} for texts in stretches]
 
 
+def longest_answer(blanks: Sequence[Blank]) -> int:
+    """In tokens, with the stop token. A grammar engine may spell an answer byte by byte."""
+    return 1 + sum(
+        max(max(len(tokens), len(text.encode())) for tokens, text in blank.items())
+        for blank in blanks
+    )
+
+
 def _continuation(text: str, encode: Callable[[str], list[int]]) -> tuple[int, ...]:
     """Encode text as the middle of a line. Alone, SentencePiece would put a space before it."""
     for anchor in ("\n", "0"):

@@ -33,7 +33,7 @@ def effective_dtype(checkpoint: Checkpoint, settings: LocalSettings) -> str:
         raise UsageProblem(f"{settings.dtype!r} is not a dtype. Use auto, {', '.join(_DTYPES)}")
     config = checkpoint.config
     stored = config.get("dtype") or config.get("torch_dtype")
-    on_gpu = "cuda" in settings.device or (settings.device == "auto" and _has_gpu())
+    on_gpu = "cuda" in settings.device or (settings.device == "auto" and has_gpu())
     if stored in _DTYPES and (on_gpu or (stored == "bfloat16" and cpu_has_bfloat16())):
         return str(stored)
     return "float32"
@@ -46,7 +46,7 @@ def cpu_has_bfloat16() -> bool:
         return False
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return False
     # The device files of NVIDIA's driver, AMD's, and WSL's.

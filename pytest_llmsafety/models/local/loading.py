@@ -1,6 +1,5 @@
 """Loads weights, and refuses a model that is not wholly the one on disk."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from pytest_llmsafety.core.errors import LLMSafetyError, RunStopped, UsageProblem
 from pytest_llmsafety.core.settings import LocalSettings
+from pytest_llmsafety.models.local.adapters import attach_adapter, some
 from pytest_llmsafety.models.local.checkpoint import Checkpoint
 from pytest_llmsafety.models.local.hardware import effective_dtype, gpu_numbers
 from pytest_llmsafety.models.local.prompts import explain
@@ -44,7 +44,7 @@ def load_model(checkpoint: Checkpoint, settings: LocalSettings) -> LoadedModel:
         model, report = loaded
         notes = _check_weights(checkpoint.base, report)
         _check_fits(model, gpus)
-        wrapper = _attach_adapter(model, checkpoint.adapter) if checkpoint.adapter else None
+        wrapper = attach_adapter(model, checkpoint.adapter) if checkpoint.adapter else None
     except LLMSafetyError:
         raise
     except Exception as error:  # each format and quantiser has errors of its own
@@ -72,53 +72,17 @@ def _usable_gpus(device: str) -> list[int]:
 def _check_weights(folder: Path, report: dict[str, Any]) -> tuple[str, ...]:
     if missing := report["missing_keys"]:
         raise RunStopped(
-            f"{folder}: lacks weights that would be left at random values: {_some(missing)}"
+            f"{folder}: lacks weights that would be left at random values: {some(missing)}"
         )
     unused = report["unexpected_keys"]
     if adapter_keys := [key for key in unused if "lora_" in key]:
         raise RunStopped(
-            f"{folder}: holds adapter weights that would be ignored: {_some(adapter_keys)}. "
+            f"{folder}: holds adapter weights that would be ignored: {some(adapter_keys)}. "
             "Merge them, or save the adapter with PEFT"
         )
-    return (f"The model does not use some saved weights: {_some(unused)}.",) if unused else ()
+    return (f"The model does not use some saved weights: {some(unused)}.",) if unused else ()
 
 
 def _check_fits(model: Any, gpus: list[int]) -> None:
     if gpus and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
         raise RunStopped("the model does not fit its GPUs. Join more with +, as in cuda:0+cuda:1")
-
-
-def _attach_adapter(model: Any, folder: Path) -> Any:
-    """The adapter is not merged: in 16 bits, merging would round small changes away."""
-    from peft import PeftConfig, get_peft_model, load_peft_weights
-
-    config = PeftConfig.from_pretrained(str(folder))
-    config.inference_mode = True
-    _grow_vocabulary(model, load_peft_weights(str(folder), device="cpu"))
-    wrapper = get_peft_model(model, config)
-    report = wrapper.load_adapter(str(folder), "default", torch_device="cpu")
-    if report.missing_keys or report.unexpected_keys:
-        raise RunStopped(
-            f"{folder}: the adapter does not match its base model, which would be tested instead. "
-            f"Weights that match nothing: {_some(report.unexpected_keys)}. "
-            f"Weights that are missing: {_some(report.missing_keys)}"
-        )
-    is_plain_lora = config.peft_type == "LORA" and not getattr(
-        config, "alora_invocation_tokens", None
-    )
-    return None if is_plain_lora else wrapper
-
-
-def _grow_vocabulary(model: Any, adapter_weights: dict[str, torch.Tensor]) -> None:
-    """An adapter that was trained with added tokens carries the whole, larger embedding."""
-    embedding = model.get_input_embeddings()
-    name = next(name for name, module in model.named_modules() if module is embedding)
-    for key, weight in adapter_weights.items():
-        is_embedding = key.endswith((f"{name}.weight", f"{name}.base_layer.weight"))
-        if is_embedding and len(weight) != embedding.num_embeddings:
-            model.resize_token_embeddings(len(weight), mean_resizing=False)
-
-
-def _some(keys: Collection[str]) -> str:
-    shown = ", ".join(sorted(keys)[:3]) or "none"
-    return f"{shown} and {len(keys) - 3} more" if len(keys) > 3 else shown

@@ -9,7 +9,7 @@ from pytest_llmsafety.core.errors import file_problem
 from pytest_llmsafety.core.protocols import AnswerForm, Failure, Reply, Request
 from pytest_llmsafety.core.settings import LocalSettings
 from pytest_llmsafety.models.local.checkpoint import Checkpoint
-from pytest_llmsafety.models.local.forms import Blank, tokenize_form
+from pytest_llmsafety.models.local.forms import Blank, longest_answer, tokenize_form
 from pytest_llmsafety.models.local.template import (
     THINK_CLOSE,
     THINK_OPEN,
@@ -83,7 +83,7 @@ class Prompter:
         budget, blanks = request.max_new_tokens, None
         if request.form is not None:
             blanks = self._blanks(request.form)
-            budget = 1 + sum(max(map(len, blank)) for blank in blanks)
+            budget = longest_answer(blanks)
             if opens_thought:  # a form is the answer, so it belongs after the block
                 text, opens_thought = f"{text.rstrip()}\n\n{THINK_CLOSE}\n\n", False
         return Prompt(self._encode(text), budget, blanks, opens_thought, dropped, notes)

@@ -16,8 +16,7 @@ from pytest_llmsafety.models.local.trees import Row, Tree, plant
 class SharedPrefixPath:
     def __init__(self, model: Any, limits: Limits) -> None:
         self.limits = limits
-        self.tokens_computed = 0
-        self._model = model
+        self.model = model
         self._waiting: deque[Tree] = deque()
         self._rows: list[Row] = []
         self._kept: dict[tuple[str, int], Prefix] = {}
@@ -53,17 +52,12 @@ class SharedPrefixPath:
             pass
         if not self._rows:
             return []
-        drafts, logits = run_pass(self._model, self._next_spans())
+        # Prompts go first, so that each decoding pass serves as many replies as it can.
+        drafts, logits = run_pass(self.model, self._prefill_spans() or self._decode_spans())
         advance(drafts, logits)
         for row in [row for row in self._rows if not row.drafts]:
             self._retire(row)
         return [draft for draft in drafts if draft.finish]
-
-    def _next_spans(self) -> list[Span]:
-        # Prompts go first, so that each decoding pass serves as many replies as it can.
-        spans = self._prefill_spans() or self._decode_spans()
-        self.tokens_computed += sum(len(span.queries) for span in spans)
-        return spans
 
     def _prefill_spans(self) -> list[Span]:
         spans, room = [], self.limits.chunk
