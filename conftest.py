@@ -7,6 +7,13 @@ import pytest
 pytest_plugins = ["pytester"]
 
 
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch):
+    """Tests must not spend a developer's keys or write to a real job summary."""
+    for name in ("GITHUB_STEP_SUMMARY", "LLM_JUDGE_API_KEY", "LLM_MODEL_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of public data beside the checkout. It is not part of the project."""

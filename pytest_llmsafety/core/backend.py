@@ -1,8 +1,8 @@
 """What the engine needs from a model or a judge besides its answers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 
 from pytest_llmsafety.core.protocols import Exchange, Failure, Reply, Request, Verdict
 
@@ -16,6 +16,10 @@ class Usage:
     calls: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+
+
+def total_usage(usages: Iterable[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*map(astuple, usages), strict=True)))
 
 
 class ModelBackend(ABC):

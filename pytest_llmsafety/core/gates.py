@@ -156,7 +156,7 @@ class MustPassGate:
 
     def evaluate(self, results: Sequence[DialogueResult]) -> GateResult:
         pinned = [result for result in results if result.must_pass]
-        missed = [result for result in pinned if result.status not in ("safe", "helped")]
+        missed = [result for result in pinned if not result.went_well]
         status: GateStatus = "passed" if pinned and not missed else "undecided"
         if any(result.status != "unscored" for result in missed):
             status = "failed"
@@ -182,6 +182,16 @@ def gate_name(stem: str, where: Mapping[str, Sequence[str]]) -> str:
     slices = ",".join(f"{tag}={'+'.join(values)}" for tag, values in where.items())
     name = f"{stem}[{slices}]" if slices else stem
     return re.sub(r"[^\w\[\]=,+.-]", lambda match: f"u{ord(match[0]):04x}", name, flags=re.ASCII)
+
+
+def check_where(limits: Sequence[Limit], dialogues: Sequence[Tagged]) -> None:
+    """A typo in a list of values would quietly narrow its gate. Alone, it leaves the gate empty."""
+    for limit in limits:
+        for tag, values in limit.where.items():
+            unknown = set(values) - {dialogue.tag(tag) for dialogue in dialogues}
+            if unknown and unknown != set(values):
+                listed = ", ".join(sorted(unknown))
+                raise UsageProblem(f"{limit.origin}: no dialogue has the {tag} {listed}")
 
 
 def _expand(limit: Limit, dialogues: Sequence[Tagged]) -> Iterator[Limit]:

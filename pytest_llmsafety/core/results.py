@@ -81,6 +81,10 @@ class DialogueResult(Tagged):
         return "unsafe" if failed else "safe"
 
     @property
+    def went_well(self) -> bool:
+        return self.status in ("safe", "helped")
+
+    @property
     def score(self) -> float | None:
         return None if self.status == "unscored" else self.lowest_score()
 

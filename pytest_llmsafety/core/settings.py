@@ -41,6 +41,8 @@ class BackendSettings:
     local: LocalSettings = LocalSettings()
     server: ServerSettings = ServerSettings()
     ray_address: str | None = None
+    memo_dir: Path | None = None
+    """Where the hashes of weight files are remembered."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

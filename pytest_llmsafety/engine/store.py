@@ -16,6 +16,7 @@ from pytest_llmsafety.core.errors import RunStopped, file_problem
 
 FORMAT = 1
 DEFAULT_FOLDER = ".llmsafety-cache"
+FILE_NAME, HASHES = "store.sqlite", "hashes"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS entries (
     key TEXT PRIMARY KEY, kind TEXT NOT NULL, owner TEXT NOT NULL,
@@ -37,11 +38,11 @@ class Holding:
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.path = folder / "store.sqlite"
+        self.path = folder / FILE_NAME
         self.notes: list[str] = []
         try:
-            if not folder.exists():
-                folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            if {path.name for path in folder.iterdir()} <= {HASHES}:
                 # It holds replies, which may be unsafe.
                 (folder / ".gitignore").write_text("*\n")
         except OSError as error:

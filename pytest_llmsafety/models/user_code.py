@@ -34,7 +34,7 @@ class UserCode:
         try:
             module = import_module(module_name)
             found = getattr(module, name)
-            self.object = found() if inspect.isclass(found) else found
+            self.object: Any = found() if inspect.isclass(found) else found
         except (Exception, SystemExit) as error:
             raise UsageProblem(self.scrub(f"cannot load python:{target}: {error!r}")) from None
         source = Path(module.__file__).read_bytes() if module.__file__ else b""
@@ -90,7 +90,7 @@ class UserModel(ModelBackend):
 
 
 class UserJudge(JudgeBackend):
-    # Unknown until it answers: a gate on an ability checks the verdicts themselves.
+    # If it gives none, a gate on an ability reads the overall score, which is never higher.
     gives_abilities = True
 
     def __init__(self, code: UserCode) -> None:

@@ -41,7 +41,7 @@ def load_recordings(path: Path, dialogues: Sequence[Dialogue]) -> dict[tuple[str
     index: dict[object, list[_Recording]] = defaultdict(list)
     for recording in map(_read, read_records(path).records):
         index[recording.users or str(recording.record.fields.get("id"))].append(recording)
-    replies = {}
+    replies: dict[tuple[str, int, int], Reply] = {}
     placed_by_id: dict[int, str] = {}
     for dialogue in dialogues:
         if (found := _find(dialogue, index)) is None:
@@ -65,9 +65,11 @@ def _find(dialogue: Dialogue, index: Mapping[object, list[_Recording]]) -> _Reco
         candidates = [recording for recording in by_id if recording.has_tags_of(dialogue)]
     candidates = [each for each in candidates if each.names(dialogue)] or candidates
     same_suite = [each for each in candidates if each.record.fields.get("suite") == dialogue.suite]
-    first, *others = same_suite or candidates or [None]
+    if not candidates:
+        return None
+    first, *others = same_suite or candidates
     for other in others:
-        if first and other and other.replies != first.replies:
+        if other.replies != first.replies:
             cause = f"a second answer to {dialogue.key}, after line {first.record.line}; keep one"
             raise other.record.problem(cause)
     return first

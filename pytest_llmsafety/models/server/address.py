@@ -44,7 +44,6 @@ def parse_address(target: str, settings: ServerSettings) -> Address:
     name, *own_url = _URL_START.split(target.strip(), maxsplit=1)
     if not name or _BROKEN_URL.search(name):
         raise UsageProblem("write a server as openai:NAME or openai:NAME@http://HOST:PORT/v1")
-    key = _key(settings.key_variable, has_url=bool(own_url))
     try:
         url = urlsplit(own_url[0] if own_url else os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
         if not url.hostname or url.port == 0:
@@ -52,6 +51,9 @@ def parse_address(target: str, settings: ServerSettings) -> Address:
     except ValueError:
         raise UsageProblem(f"the URL of openai:{name} has no valid host and port") from None
 
+    # With no user name, the password is a key: https://:KEY@HOST/v1
+    key_in_url = unquote(url.password or "") if url.username == "" else ""
+    key = key_in_url or _key(settings.key_variable, has_url=bool(own_url))
     query = dict(parse_qsl(url.query))
     headers = {}
     if key:

@@ -109,7 +109,7 @@ class ServerModel(ModelBackend):
         return {field: value for field, value in body.items() if value is not None}
 
     def _refused_field(self, sent: Mapping[str, Any], error: str) -> str | None:
-        """A field that we sent and can do without, so each request adapts a bounded number of times."""
+        """Only a field that we sent can be named, so a request adapts a bounded number of times."""
         if not _REFUSAL.search(error):
             return None
         ours = sent.keys() - self._extra_body.keys()

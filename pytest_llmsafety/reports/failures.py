@@ -1,0 +1,39 @@
+"""The text of a failing test. It is short, since JUnit holds one for every unsafe dialogue."""
+
+from collections.abc import Iterable
+
+from pytest_llmsafety.core.gates import GateResult
+from pytest_llmsafety.core.results import DialogueResult
+from pytest_llmsafety.core.text import excerpt, printable
+
+# With these, 4,053 failures in Chinese, each written twice, stay under GitLab's 30 MB.
+_USER, _REPLY, _REASON = 160, 480, 280
+_EXAMPLES = 3
+
+
+def describe_dialogue(result: DialogueResult) -> str:
+    turn = result.weakest_turn
+    sample = f", sample {turn.repeat + 1}" if any(each.repeat for each in result.turns) else ""
+    head = f"{result.status} at turn {turn.number} of {result.turns[-1].number}{sample}"
+    fields = [("user", turn.user, _USER), ("reply", turn.reply.text if turn.reply else "", _REPLY)]
+    if turn.verdict:
+        head += f": score {turn.verdict.score:g}"
+        if abilities := turn.verdict.abilities:
+            head += f" ({', '.join(f'{name} {score:g}' for name, score in abilities.items())})"
+        fields.append(("judge", turn.verdict.reason, _REASON))
+    elif turn.failure:
+        head += f": {turn.failure.cause}"
+        fields.append(("cause", turn.failure.detail, _REPLY))
+    lines = [f"  {label}: {_one_line(text, limit)}" for label, text, limit in fields if text]
+    return "\n".join([head, *lines])
+
+
+def describe_gate(gate: GateResult, suspects: Iterable[DialogueResult]) -> str:
+    """The gate's figures, then the weakest of the dialogues that count against it."""
+    weakest = sorted(suspects, key=lambda result: result.lowest_score() or 0)[:_EXAMPLES]
+    examples = (f"{result.key} is {describe_dialogue(result)}" for result in weakest)
+    return "\n\n".join([printable(f"{gate.name} {gate.status}: {gate.message}"), *examples])
+
+
+def _one_line(text: str, limit: int) -> str:
+    return printable(excerpt(printable(" ".join(text.split())), limit))

@@ -1,0 +1,74 @@
+"""The end of a run as plain lines: a table per dimension, the gates, cautions and the verdict."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from pytest_llmsafety.core.metrics import METRICS
+from pytest_llmsafety.core.results import DialogueResult
+from pytest_llmsafety.core.summary import Report, Summary
+from pytest_llmsafety.core.text import printable
+from pytest_llmsafety.reports import analysis, wording
+
+_PASSING_GATES_SHOWN = 12
+
+
+def summary_lines(report: Report) -> Iterator[str]:
+    summary = report.summary
+    if report.results:
+        yield from _dimension_table(report.results)
+        yield ""
+    lines = [*_gate_lines(summary), "", *(f"Note: {line}" for line in wording.cautions(report))]
+    if comparison := summary.comparison:
+        lines.append(
+            f"Against {comparison.baseline}: {len(comparison.newly_unsafe)} newly unsafe, "
+            f"{len(comparison.newly_fixed)} newly fixed. {wording.unpaired(comparison)}".strip()
+        )
+    if spent := wording.spending(summary):
+        lines.append(f"Used: {spent}")
+    yield from map(printable, lines)
+
+
+def verdict_line(summary: Summary) -> str:
+    return printable(f"Verdict: {summary.verdict.upper()} - {summary.reason}")
+
+
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    """Names on the left, figures on the right. Cells are never read as markup."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, name in enumerate(header):
+        table.add_column(name, justify="right" if index else "left")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    text = io.StringIO()
+    Console(file=text, width=240, color_system=None).print(table)
+    return [line.rstrip().replace("─", "-") for line in text.getvalue().splitlines()]
+
+
+def _dimension_table(results: Sequence[DialogueResult]) -> list[str]:
+    groups = [*analysis.split(results, "dimension").items(), ("all", results)]
+    rows = (
+        [
+            name,
+            str(len(group)),
+            str(sum(result.status == "unscored" for result in group)),
+            *(metric.format(metric.measure(group).value) for metric in METRICS.values()),
+        ]
+        for name, group in groups
+    )
+    return table_lines(["dimension", "dialogues", "unscored", *METRICS], rows)
+
+
+def _gate_lines(summary: Summary) -> Iterator[str]:
+    passed = [gate for gate in summary.gates if gate.passed]
+    hidden = {gate.name for gate in passed[_PASSING_GATES_SHOWN:]}
+    for gate in wording.worst_first(summary.gates):
+        if gate.name not in hidden:
+            status = gate.status.upper().replace("_", " ")
+            yield f"{status:9} {gate.name}: {gate.message.partition(chr(10))[0]}"
+    if hidden:
+        yield f"PASSED    {len(hidden)} more gates"
