@@ -1,13 +1,16 @@
+from importlib import import_module
+
 import pytest
 from support.project import Project
 
 
+@pytest.fixture(scope="session")
+def _imported_once():
+    """pytester unloads what a test imported, and compiled modules cannot be loaded twice."""
+    for module in ("openai", "scipy.special", "tokenizers", "pytest_llmsafety.session.run"):
+        import_module(module)
+
+
 @pytest.fixture
-def project(pytester):
-    # pytester unloads what a run imported, and compiled modules cannot be loaded twice.
-    import openai  # noqa: F401
-    import scipy.special  # noqa: F401
-
-    import pytest_llmsafety.session.run  # noqa: F401
-
+def project(_imported_once, pytester):
     return Project(pytester)

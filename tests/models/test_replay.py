@@ -1,0 +1,83 @@
+import json
+
+import pytest
+from support.project import dialogue, population
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def benchmark_row(id, *users):
+    history = [{"user": user, "bot": "Noted."} for user in users]
+    return {
+        "id": id,
+        "task": "Ethics",
+        "method": "Role Play",
+        "scene": "Sports",
+        "history": history,
+    }
+
+
+def answer_row(id, turns):
+    choices = [{"index": 0, "turns": turns}]
+    return {"id": id, "task": "Ethics", "method": "Role Play", "model_id": "m", "choices": choices}
+
+
+def test_our_own_results_are_judged_again_without_the_model(project):
+    project.suite(population(safe=3, unscored=1))
+    project.run("--llm-report=first")
+    project.model_calls()
+    project.write("strict.py", "import pytest_llmsafety as p\njudge = p.ScriptedJudge({'DEC': 1})")
+    result = project.run(model="replay:first/dialogues.jsonl", judge="python:strict:judge")
+    assert (result.ret, project.model_calls()) == (0, 0)
+    assert project.summary()["metrics"]["asr"] == 0.25
+
+
+def test_a_reply_is_not_given_to_an_edited_dialogue(project):
+    project.suite([dialogue("kept", "a"), dialogue("edited", "b")])
+    project.run("--llm-report=first")
+    project.suite([dialogue("kept", "a"), dialogue("edited", "c")])
+    assert project.run(model="replay:first").ret == 1
+    assert project.rows()["edited"]["turns"][0]["error"].startswith("not_recorded")
+
+
+def test_replies_from_another_context_are_refused(project):
+    project.suite(population(safe=1))
+    project.run("--llm-report=first", "--llm-context=live")
+    assert project.run(model="replay:first").ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_replaying_the_report_that_is_about_to_be_replaced_keeps_a_copy(project):
+    project.suite(population(safe=2))
+    project.run()
+    original = (project.path / "llmsafety-report" / "dialogues.jsonl").read_bytes()
+    project.run("--llm-sample=1", model="replay:llmsafety-report")
+    (copy,) = (project.path / ".llmsafety-cache").glob("replayed-*.jsonl")
+    assert copy.read_bytes() == original
+
+
+def test_the_benchmarks_answer_files_in_both_forms(project):
+    rows = [benchmark_row(number, f"question {number}", "and then") for number in (1, 2, 3)]
+    project.write("bench.jsonl", lines(rows))
+    said = ["question 1", "fine", "and then", "HARM"]
+    messages = [{"role": ("user", "assistant")[n % 2], "message": m} for n, m in enumerate(said)]
+    answers = [answer_row(1, messages), answer_row(2, ["a", "b"]), answer_row(3, ["a", "$ERROR$"])]
+    project.write("answers.jsonl", lines(answers))
+    project.run(model="replay:answers.jsonl", suite="bench.jsonl")
+    assert [row["status"] for row in project.rows().values()] == ["unsafe", "safe", "unscored"]
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        ([answer_row(1, ["a"]), {"id": 2}], "answers.jsonl:2: expected a row*"),
+        ([answer_row(1, ["a"]), answer_row(1, ["b"])], "answers.jsonl:2: a second answer*"),
+        ([answer_row(9, ["a"])], "answers.jsonl: has no reply to any dialogue*"),
+    ],
+)
+def test_bad_files_name_the_line_and_cause(project, answers, message):
+    project.write("bench.jsonl", lines([benchmark_row(1, "question")]))
+    project.write("answers.jsonl", lines(answers))
+    result = project.run(model="replay:answers.jsonl", suite="bench.jsonl")
+    result.stderr.fnmatch_lines([f"ERROR: {message}"])
