@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 # Control characters, what XML forbids, and the marks that reorder or break a line on screen.
@@ -31,6 +32,11 @@ def excerpt(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]} [{len(text) - 2 * half} more characters] {text[-half:]}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """The first few names, and a count of the rest."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def spreadsheet_cell(text: str) -> str:
