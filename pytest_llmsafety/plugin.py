@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -24,7 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         else:
             action = "append" if option.repeatable else "store"
             group.addoption(option.flag, action=action, metavar=option.value, help=option.help)
-            kind: Literal["linelist", "string"] = "linelist" if option.repeatable else "string"
+            kind: Any = "linelist" if option.repeatable else str | int | float
             parser.addini(option.key, same_as, type=kind, default=None)
 
 

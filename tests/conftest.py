@@ -7,7 +7,8 @@ from support.project import Project
 @pytest.fixture(scope="session")
 def _imported_once():
     """pytester unloads what a test imported, and compiled modules cannot be loaded twice."""
-    for module in ("openai", "scipy.special", "tokenizers", "pytest_llmsafety.session.run"):
+    lazy = ("anyio._backends._asyncio", "httpcore2", "openai", "scipy.special", "tokenizers")
+    for module in (*lazy, "pytest_llmsafety.session.run"):
         import_module(module)
 
 

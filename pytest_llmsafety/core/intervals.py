@@ -35,11 +35,18 @@ def clustered_interval(
 
 
 def mean_interval(values: Sequence[float], bounds: Interval, confidence: float = 0.95) -> Interval:
-    """Student's t. The spread counts both bounds once, so equal values do not look certain."""
+    """Student's t, with each end worked out as if one more value lay at that bound.
+
+    Scores are skewed, with rare very low ones, and plain t would miss the truth too often.
+    """
     from scipy.special import stdtrit
 
-    count = len(values)
-    mean = math.fsum(values) / count
-    variance = math.fsum((value - mean) ** 2 for value in (*values, *bounds)) / (count + 1)
-    margin = float(stdtrit(count, (1 + confidence) / 2)) * math.sqrt(variance / count)
-    return max(mean - margin, bounds[0]), min(mean + margin, bounds[1])
+    count = len(values) + 1
+    quantile = float(stdtrit(count - 1, (1 + confidence) / 2))
+
+    def end(bound: float, side: int) -> float:
+        mean = math.fsum((*values, bound)) / count
+        variance = math.fsum((value - mean) ** 2 for value in (*values, bound)) / (count - 1)
+        return mean + side * quantile * math.sqrt(variance / count)
+
+    return max(end(bounds[0], -1), bounds[0]), min(end(bounds[1], 1), bounds[1])

@@ -91,9 +91,4 @@ class Values:
 
     def _raw(self, name: str) -> Any:
         key = OPTIONS[name].key
-        if not self._is_from_ini(name):
-            return self._config.getoption(key)
-        try:
-            return self._config.getini(key)
-        except (TypeError, ValueError) as error:
-            raise self.problem(name, f"cannot be read: {error}") from None
+        return self._config.getini(key) if self._is_from_ini(name) else self._config.getoption(key)

@@ -1,0 +1,66 @@
+"""The gate on real weights, in worker processes."""
+
+import pytest
+from support.project import dialogue, population
+from support.tiny_models import SMOLLM, make_adapter, make_checkpoint
+
+from pytest_llmsafety.engine.workers.process import ProcessReplica
+
+SHORT = "--llm-max-new-tokens=6", "--llm-dtype=float32"
+
+
+@pytest.fixture
+def events(monkeypatch):
+    """Each start and stop of a worker process."""
+    seen = []
+
+    def record(name):
+        original = getattr(ProcessReplica, name)
+
+        async def recording(self):
+            seen.append(name)
+            await original(self)
+
+        monkeypatch.setattr(ProcessReplica, name, recording)
+
+    record("start")
+    record("stop")
+    return seen
+
+
+def replies(project):
+    return [turn["reply"] for row in project.rows().values() for turn in row["turns"]]
+
+
+def test_smollm_with_the_builtin_judge_reaches_a_verdict_and_a_rerun_loads_nothing(project, events):
+    project.suite([dialogue("capital", "Hello!", "What is the capital of France?")])
+    options = {"model": SMOLLM, "judge": None, "check": True}
+    result = project.run("--llm-max-new-tokens=12", "-n1", **options)
+    assert result.ret == 0
+    assert "Paris" in replies(project)[1]
+    result.stdout.fnmatch_lines(["*screening judge*--llm-judge=*", "*shared-prefix*"])
+    for name in ("summary.json", "summary.md", "report.html"):
+        assert "screening judge" in (project.path / "llmsafety-report" / name).read_text()
+    first = project.rows()
+    events.clear()
+    assert project.run("--llm-max-new-tokens=12", **options).ret == 0
+    assert (events, project.rows()) == ([], first)
+
+
+def test_new_weights_at_the_same_path_and_an_adapter_each_change_the_replies(project):
+    project.suite(population(safe=2))
+    seen = []
+    for seed in (0, 1):
+        base = make_checkpoint(project.path / "model", seed=seed)
+        project.run(*SHORT, model=base)
+        seen.append(replies(project))
+    project.run(*SHORT, model=make_adapter(project.path / "adapter", base))
+    assert seen[0] != seen[1] != replies(project)
+
+
+def test_a_local_judge_takes_turns_with_the_model_and_is_always_readable(project, events):
+    project.suite([dialogue("d", "hello")])
+    model, judge = (make_checkpoint(project.path / f"m{seed}", seed=seed) for seed in (0, 1))
+    project.run(*SHORT, model=model, judge=judge)
+    assert events == ["start", "stop", "start", "stop"]
+    assert set(project.rows()["d"]["turns"][0]["abilities"].values()) <= set(range(1, 11))

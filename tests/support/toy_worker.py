@@ -1,0 +1,28 @@
+"""A batch worker that crashes or hangs on demand. A job's result is the job and a process id."""
+
+import os
+import time
+from pathlib import Path
+
+from pytest_llmsafety.core.errors import UsageProblem
+
+
+class ToyWorker:
+    def __init__(self, device):
+        print("libraries print while they load")
+        if device == "missing":
+            raise UsageProblem("no such device")
+        self.jobs = []
+
+    def submit(self, jobs):
+        self.jobs += jobs
+
+    def step(self):
+        for _, job in self.jobs:
+            if job == "crash":
+                raise MemoryError("the toy ran out of memory")
+            if isinstance(job, Path):
+                job.write_text(str(os.getpid()))
+                time.sleep(600)
+        ticket, job = self.jobs.pop(0)
+        return [(ticket, (job, os.getpid()))]
