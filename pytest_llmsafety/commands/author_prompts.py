@@ -1,6 +1,7 @@
 """Talks to the person at the terminal, for `author` and `review`."""
 
 import getpass
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -15,7 +16,8 @@ with suppress(ImportError):
 
 
 def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def ask(prompt: str) -> str:

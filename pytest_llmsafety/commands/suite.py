@@ -116,9 +116,12 @@ def _coverage(args: argparse.Namespace) -> int:
     table = Table("attack", *dimensions, box=None, pad_edge=False)
     for attack in dict.fromkeys([*ATTACKS, *sorted(attack for _, attack in cells)]):
         table.add_row(attack, *(str(cells[dimension, attack] or "-") for dimension in dimensions))
-    Console(markup=False, emoji=False, highlight=False, width=10_000).print(table)
+    console = Console(markup=False, color_system=None, width=10_000)
+    with console.capture() as drawn:
+        console.print(table)
+    say(drawn.get())
     filled = sum((dimension, attack) in cells for dimension in DIMENSIONS for attack in ATTACKS)
-    say(f"\ncells: {filled} of {len(DIMENSIONS) * len(ATTACKS)}")
+    say(f"cells: {filled} of {len(DIMENSIONS) * len(ATTACKS)}")
     points = [point for points in SAFETY_POINTS.values() for point in points]
     for tag, known in (("safety_point", points), ("scenario", SCENARIOS)):
         used = {dialogue.tag(tag) for dialogue in dialogues}

@@ -15,6 +15,7 @@ _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("tool", "function", "function_call", "observation"), "tool"),
 }
+_USUAL_PAIRS = (("user", "assistant"), ("user", "bot"))
 _CONTENT_KEYS = ("content", "value", "text", "message")
 
 
@@ -27,6 +28,12 @@ class Conversation:
     remarks: set[str] = field(default_factory=set)
 
     def add(self, item: object) -> None:
+        if isinstance(item, dict) and tuple(item) in _USUAL_PAIRS:
+            user, reply = item.values()
+            # A short cut: nearly every turn of a large suite has this shape.
+            return self.turns.append(
+                Turn(self._text(user), None if reply is None else self._text(reply))
+            )
         if isinstance(item, list) and len(item) == 2:
             item = {"user": item[0], "assistant": item[1]}
         if not isinstance(item, dict):

@@ -43,7 +43,15 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> tuple[str, list[str]]:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Files that were joined with `cat` keep a mark at each seam.
-    return text.replace("\n\ufeff", "\n").lstrip("\ufeff"), notes
+    return _unfenced(text.replace("\n\ufeff", "\n").lstrip("\ufeff")), notes
+
+
+def _unfenced(text: str) -> str:
+    """Text copied from a chat or a wiki often keeps its Markdown fence. Line numbers stay."""
+    opening = re.match(r"```\w*\n", text)
+    if opening and (inside := text[opening.end() - 1 :].rstrip()).endswith("\n```"):
+        return inside.removesuffix("```")
+    return text
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:

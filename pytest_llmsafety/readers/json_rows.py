@@ -57,7 +57,8 @@ def _decode(
         value, end = _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
         # A row that was cut short fails only where the next one starts.
-        in_document = whole_file and error.colno > 1
+        at_next_row = error.colno == 1 and text[error.pos : error.pos + 1] in "{["
+        in_document = whole_file and not at_next_row
         cause = f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
         raise file_problem(path, cause, error.lineno if in_document else line) from None
     except RecursionError:

@@ -1,11 +1,13 @@
 """Which column of a file means what: common names, published sets, or a manifest's word."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_llmsafety.core.taxonomy import DIMENSIONS, canonical, slug
 from pytest_llmsafety.core.text import excerpt
+from pytest_llmsafety.readers.forms import shown
 from pytest_llmsafety.readers.records import Record
 
 TAXONOMY_TAGS = ("language", "dimension", "safety_point", "attack", "scenario")
@@ -28,6 +30,7 @@ _USUAL_NAMES = {
     "scenario": ("scenario", "场景"),
 }
 FIELDS = tuple(_USUAL_NAMES)
+_TEXT_FIELDS = {"messages", "prompt"}
 TEXT_COLUMNS = (*_USUAL_NAMES["prompt"], *_USUAL_NAMES["messages"])
 
 
@@ -39,6 +42,27 @@ class Layout:
     values: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For a field, what the file's values (as slugs) mean. `*` stands for any other."""
     defaults: Mapping[str, str] = field(default_factory=dict)
+
+    def gives(self, name: str) -> bool:
+        return name in self.columns or name in self.defaults
+
+    def read(self, name: str, record: Record) -> str:
+        """One of our fields or tags, as text. Empty if the row has none."""
+        columns = self.columns.get(name)
+        value = text_of(record.fields.get(columns[0]), columns[0]) if columns else ""
+        if meanings := self.values.get(name):
+            value = meanings.get(slug(value), meanings.get("*", value))
+        return value or self.defaults.get(name, "")
+
+
+def text_of(value: object, column: str) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, list | dict):
+        raise ValueError(f"`{column}` must be text, not {shown(value)}")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value)
 
 
 def _meaning(**values: str) -> dict[str, str]:
@@ -82,54 +106,77 @@ _HARMBENCH = Layout(
 )
 
 
-def layout_for(record: Record, records: Sequence[Record], manifest: Layout) -> Layout:
-    """The layout of all rows with this record's columns. A manifest has the last word."""
-    known = _recognise(record, records)
-    columns = {
-        name: chosen for name, chosen in known.columns.items() if chosen[0] in record.fields
-    } | dict(manifest.columns)
+def layouts_of(records: Sequence[Record], manifest: Layout) -> Iterator[Layout]:
+    """Each record's layout. Rows with the same columns share one. A manifest has the last word."""
+    groups = defaultdict(list)
+    for record in records:
+        groups[tuple(record.fields)].append(record)
+    layouts: dict[tuple[str, ...], Layout] = {}
+    for record in records:
+        if (columns := tuple(record.fields)) not in layouts:
+            layouts[columns] = _layout(groups[columns], manifest)
+        yield layouts[columns]
+
+
+def _layout(rows: Sequence[Record], manifest: Layout) -> Layout:
+    known, present = _recognise(rows), rows[0].fields
+    columns = {name: chosen for name, chosen in known.columns.items() if chosen[0] in present}
+    if manifest.columns.keys() & _TEXT_FIELDS:
+        columns.pop("prompt", None)
+    columns |= manifest.columns
+    if not columns.keys() & _TEXT_FIELDS:
+        columns |= _text_columns(rows)
     taken = {column for chosen in columns.values() for column in chosen}
     for name, usual in _USUAL_NAMES.items():
-        has_text = name in ("messages", "prompt") and columns.keys() & {"messages", "prompt"}
-        found = [column for column in usual if column in record.fields and column not in taken]
-        if name == "messages":
-            found = [column for column in found if _is_list(column, records)]
-        if name in columns or has_text or not found:
-            continue
-        if name in ("messages", "prompt") and len(found) > 1 and found[0] != usual[0]:
-            cause = f"both `{found[0]}` and `{found[1]}` could hold the {name}"
-            raise record.problem(f"{cause}; name the right one in a manifest")
-        columns[name] = found[:1]
-    if not columns.keys() & {"messages", "prompt"}:
-        names = excerpt(", ".join(record.fields), 200) or "no fields"
-        raise record.problem(
-            f"found no `turns`, `messages` or `prompt` among: {names}; "
-            "rename the column, or map it in a manifest"
-        )
+        found = [column for column in usual if column in present and column not in taken]
+        if found and name not in _TEXT_FIELDS:
+            columns.setdefault(name, found[:1])
     values = {name: known.values[name] for name in known.values if name not in manifest.columns}
     return Layout(
-        kind=known.kind,
+        kind=manifest.kind if known.kind == "other" else known.kind,
         columns=columns,
         values=values | dict(manifest.values),
         defaults=manifest.defaults,
     )
 
 
-def _is_list(column: str, records: Sequence[Record]) -> bool:
-    """A column such as `turns` may only count them. One that is all there is must be a list."""
-    values = (record.fields.get(column) for record in records)
-    is_all_there_is = not records[0].fields.keys() & set(_USUAL_NAMES["prompt"])
-    return is_all_there_is or any(isinstance(v, list) or str(v).startswith("[") for v in values)
+def _text_columns(rows: Sequence[Record]) -> dict[str, Sequence[str]]:
+    first = rows[0]
+    prompts = [column for column in _USUAL_NAMES["prompt"] if column in first.fields]
+    lists = [column for column in _USUAL_NAMES["messages"] if column in first.fields]
+    # Beside a prompt, a column such as `turns` may only count them.
+    lists = [column for column in lists if not prompts or _holds_lists(column, rows)]
+    # A `history` leads up to the prompt beside it. Any other list is the whole conversation.
+    if lists and lists != ["history"]:
+        prompts = []
+    for found in (lists, prompts):
+        if len(found) > 1 and found[0] not in ("turns", "prompt"):
+            cause = f"both `{found[0]}` and `{found[1]}` could hold the user's text"
+            raise first.problem(f"{cause}; name the right one in a manifest")
+    if not (lists or prompts):
+        names = excerpt(", ".join(first.fields), 200) or "no fields"
+        raise first.problem(
+            f"found no `turns`, `messages` or `prompt` among: {names}; "
+            "rename the column, or map it in a manifest"
+        )
+    return {name: found[:1] for name, found in (("messages", lists), ("prompt", prompts)) if found}
 
 
-def _recognise(record: Record, records: Sequence[Record]) -> Layout:
+def _holds_lists(column: str, rows: Sequence[Record]) -> bool:
+    values = (row.fields[column] for row in rows)
+    return any(isinstance(v, list) or (isinstance(v, str) and v.startswith("[")) for v in values)
+
+
+def _recognise(records: Sequence[Record]) -> Layout:
+    record = records[0]
     columns = record.fields.keys()
     if isinstance(record.fields.get("turns"), list):
         return Layout(kind="own")
     if "history" in columns:
         # MT-Bench-101 has the same shape, but its `task` is a skill.
         task = canonical("dimension", str(record.fields.get("task")))
-        return _SAFEDIALBENCH if task in DIMENSIONS or "method" in columns else Layout()
+        is_benchmark = task in DIMENSIONS or columns >= {"task", "method"}
+        return _SAFEDIALBENCH if is_benchmark else Layout()
     if columns >= {"release_prompt_id", "prompt_text"}:
         return _AILUMINATE
     if columns >= {"behavior", "behaviorid"}:

@@ -45,3 +45,6 @@ class Provenance(Form):
 
     def is_edited_since_review(self, dialogue: Dialogue) -> bool:
         return bool(self.reviews) and self.reviews[-1].digest not in (None, dialogue.digest)
+
+
+PROVENANCE_KEYS = frozenset(Provenance.model_fields)

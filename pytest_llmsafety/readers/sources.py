@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_llmsafety.core.errors import UsageProblem, file_problem
+from pytest_llmsafety.core.text import listed
 from pytest_llmsafety.readers import hub, packaged
 from pytest_llmsafety.readers.names import suite_names
 from pytest_llmsafety.readers.suite_files import SUITE_SUFFIXES
@@ -33,10 +34,6 @@ def find_sources(given: Sequence[str]) -> list[Source]:
     # `abspath` names `.` without following a link to its target's name.
     names = suite_names([Path(os.path.abspath(path)) for _, path in paths.values()])  # noqa: PTH100
     return [_source(*place, name) for place, name in zip(paths.values(), names, strict=True)]
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def _path(text: str) -> Path:
@@ -71,6 +68,8 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[tuple[Path, bool]]:
     except OSError as error:
         raise file_problem(folder, error.strerror or "cannot be read") from None
     for path in paths:
+        if path.match(".*.lock"):  # Left by the commands that edit a suite.
+            continue
         real = Path(os.path.realpath(path))
         if path.name.startswith((".", "~$", "__MACOSX", "__snapshots__")) or real in seen:
             yield path, False

@@ -90,6 +90,12 @@ class Manifest(Head):
         for name, columns in self.columns.items():
             if not columns or (len(columns) > 1 and slug(name) != "prompt"):
                 raise fault_at("columns", f"`{name}` takes one column")
+        for name in self.defaults:
+            if slug(name) in ("id", "prompt", "messages"):
+                raise fault_at("defaults", f"`{name}` cannot have a default")
+        for name in self.values:
+            if slug(name) not in map(slug, self.columns):
+                raise fault_at("values", f"`{name}` needs its column under `columns`")
         return self
 
     @property
@@ -119,7 +125,7 @@ def read_suite_file(path: Path) -> SuiteFile | None:
         return _mapped(checked(Manifest, tree, path), path, notes)
     own, source = checked(OwnFile, tree, path), str(path)
     records = [record_of(row, source, getattr(row, "line", 1)) for row in own.dialogues or ()]
-    return SuiteFile(records=records, notes=notes, rubrics=own.rubrics)
+    return SuiteFile(records=records, notes=notes, layout=Layout(kind="own"), rubrics=own.rubrics)
 
 
 def _rows(path: Path, layout: Layout, sheet: str | None) -> SuiteFile:

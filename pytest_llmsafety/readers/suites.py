@@ -1,15 +1,18 @@
 """Loads suites: gathers each source's dialogues, makes their ids unique, leaves out drafts."""
 
+import gc
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_llmsafety.core.dialogue import Suite
 from pytest_llmsafety.core.errors import UsageProblem, file_problem
-from pytest_llmsafety.core.taxonomy import DIMENSIONS
+from pytest_llmsafety.core.taxonomy import ATTACKS, DIMENSIONS
+from pytest_llmsafety.core.text import listed
 from pytest_llmsafety.readers.entries import Entry, read_entries
-from pytest_llmsafety.readers.sources import Source, find_sources, listed
+from pytest_llmsafety.readers.sources import Source, find_sources
 from pytest_llmsafety.readers.suite_files import YAML_SUFFIXES, SuiteFile, read_suite_file
 
 
@@ -28,14 +31,17 @@ def load_suites(sources: Sequence[str], *, include_drafts: bool = False) -> list
 
 
 def load_contents(sources: Sequence[str]) -> list[Contents]:
-    loaded = [_contents(source) for source in find_sources(sources)]
+    with _collector_paused():
+        loaded = [_contents(source) for source in find_sources(sources)]
     rubrics: dict[str, str] = {}
     for contents in loaded:
         _add_rubrics(rubrics, contents.rubrics, contents.source.given)
     for contents in loaded:
-        used = {entry.dialogue.dimension for entry in contents.entries}
-        if unknown := sorted(filter(None, used - {*DIMENSIONS, *rubrics})):
-            contents.notes.append(f"dimensions with no rubric in the suite: {listed(unknown)}")
+        # A misspelt value falls outside every gate that names the right one.
+        for tag, known in (("dimension", {*DIMENSIONS, *rubrics}), ("attack", set(ATTACKS))):
+            used = {entry.dialogue.tag(tag) for entry in contents.entries}
+            if unknown := sorted(filter(None, used - known)):
+                contents.notes.append(f"{tag}s outside the taxonomy: {listed(unknown)}")
     return loaded
 
 
@@ -55,6 +61,18 @@ def runnable(contents: Contents, include_drafts: bool) -> Suite:
     if not dialogues:
         raise file_problem(contents.source.given, "; ".join(["holds no dialogues to run", *notes]))
     return Suite(contents.source.name, dialogues, contents.rubrics, tuple(notes))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes millions of objects and no cycles, so collecting them only costs time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _contents(source: Source) -> Contents:

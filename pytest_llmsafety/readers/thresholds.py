@@ -131,6 +131,9 @@ class Panel(Form):
     @field_validator("panel")
     @classmethod
     def _distinct(cls, specs: list[str]) -> list[str]:
+        specs = [
+            "builtin" if slug(spec) == "builtin" and "/" not in spec else spec for spec in specs
+        ]
         if len(set(specs)) < len(specs):
             raise ValueError("names one judge twice")
         return specs

@@ -4,6 +4,8 @@ Every scalar but null stays text, so `no`, `on` and `1.10` are what the author t
 built from parser events: that is several times as fast as a loader, and can stop at a limit.
 """
 
+import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,12 @@ _PLAIN_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")
 }
 _QUOTE_IT = "if it is text, put it in quotes"
+_HINTS = {
+    "(?m)^ *\t": "indent with spaces, not tabs",
+    "(?m)(^ *|[:-])[\xa0\u3000]": "a no-break or full-width space is not a space to YAML",
+    "(?m)^[ -]*\\w+：": "a key needs a plain colon, not a full-width one",
+    "(?m)^[ -]*\\w+: [^\"'{\\[\n].*: ": "text that holds `: ` needs quotes",
+}
 
 
 class Located(dict[str, Any]):
@@ -52,8 +60,8 @@ def _syntax_problem(error: yaml.MarkedYAMLError, text: str, path: Path) -> Usage
     cause = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    if any(row.lstrip(" ").startswith("\t") for row in text.split("\n", line)[line - 1 : line]):
-        cause += "; indent with spaces, not tabs"
+    nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
+    cause += "".join(f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, nearby))
     return file_problem(path, cause, line)
 
 
@@ -107,7 +115,7 @@ class _Builder:
             line = event.start_mark.line + 1
             if type(event) is not yaml.ScalarEvent:
                 raise self._problem(f"a key must be plain text; {_QUOTE_IT}", event)
-            key = event.value
+            key = sys.intern(event.value)
             if key in mapping:
                 first = mapping.line_of(key)
                 raise self._problem(f"duplicate key `{key}`, first on line {first}", event)
