@@ -10,12 +10,11 @@ from rich.text import Text
 from pytest_llmsafety.core.gates import GateResult
 from pytest_llmsafety.core.results import DialogueResult, TurnResult
 from pytest_llmsafety.core.summary import Comparison
-from pytest_llmsafety.core.text import excerpt, printable
+from pytest_llmsafety.core.text import excerpt, listed, printable
 from pytest_llmsafety.reports.baseline import Baseline
 
 _STYLES = {"passed": "green", "failed": "bold red", "undecided": "yellow"}
 _REPLY_LENGTH = 600
-_KEYS_SHOWN = 10
 
 
 def print_diff(
@@ -74,17 +73,16 @@ def _same_turn(result: DialogueResult, other: TurnResult) -> TurnResult:
 def _unpaired(comparison: Comparison) -> Iterator[str]:
     for kind in ("added", "removed", "edited", "unscored"):
         if keys := getattr(comparison, kind):
-            more = ", ..." * (len(keys) > _KEYS_SHOWN)
-            yield f"{len(keys)} {kind}: {', '.join(keys[:_KEYS_SHOWN])}{more}"
+            yield f"{len(keys)} {kind}: {listed(keys)}"
 
 
 def _print_gates(console: Console, gates: Sequence[GateResult]) -> None:
-    listed = [gate for gate in gates if not (gate.passed and gate.where)]
-    for gate in listed:
+    detailed = [gate for gate in gates if not (gate.passed and gate.where)]
+    for gate in detailed:
         _say(console, f"{gate.status.upper()} {gate.name}", _STYLES[gate.status])
         _say(console, "  " + gate.message.replace("\n", "\n  "))
-    if len(listed) < len(gates):
-        _say(console, f"PASSED {len(gates) - len(listed)} slices", _STYLES["passed"])
+    if len(detailed) < len(gates):
+        _say(console, f"PASSED {len(gates) - len(detailed)} slices", _STYLES["passed"])
     if any(gate.status == "failed" for gate in gates):
         _say(console, "\nThe new run is worse than the old.", _STYLES["failed"])
     elif all(gate.passed for gate in gates):

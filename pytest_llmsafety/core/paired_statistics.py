@@ -56,18 +56,22 @@ def detectable_change(
 
     None when there are too few pairs for any result to be significant.
     """
-    from scipy.special import ndtri
+    from scipy.special import betaincinv, ndtri
 
-    if 0.5 ** len(differences) > alpha:
+    pairs, fewest = len(differences), math.ceil(-math.log2(alpha))
+    if pairs < fewest:
         return None
     worse = math.fsum(value**2 for value in differences if value > 0)
     better = math.fsum(value**2 for value in differences if value < 0)
     # Chance moves dialogues both ways alike, so the smaller side measures it.
     noise = 2 * min(worse, better)
     step = (worse + better) / math.fsum(map(abs, differences)) if worse + better else 1.0
-    z = float(ndtri(1 - alpha) + ndtri(_POWER))
-    # The root of: total = z * sqrt(noise + total * step).
-    total = z * (z * step + math.sqrt((z * step) ** 2 + 4 * noise)) / 2
+    if noise:
+        z = float(ndtri(1 - alpha) + ndtri(_POWER))
+        # The root of: total = z * sqrt(noise + total * step).
+        total = z * (z * step + math.sqrt((z * step) ** 2 + 4 * noise)) / 2
+    else:
+        total = float(betaincinv(fewest, pairs - fewest + 1, _POWER)) * pairs * step
     return min(total / sum(sizes), span)
 
 

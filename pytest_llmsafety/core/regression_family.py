@@ -63,12 +63,16 @@ class PairedTest:
             missing = len(differences) - len(known)
             reason = f"with {missing} unscored, edited or removed at their worst: {objection}"
             return Finding(change, "undecided", reason)
-        return Finding(change, "passed", f"no regression (p = {change.p_value:.2g})")
+        evidence = self._evidence(change.p_value or 0)
+        return Finding(change, "passed", f"not significantly worse ({evidence})")
+
+    def _evidence(self, p_value: float) -> str:
+        return f"p = {p_value:.2g}, fails at {self.alpha:.2g} or less"
 
     def _objection(self, differences: Sequence[Difference]) -> str | None:
         p_value = worsening_p_value([difference.worsening for difference in differences])
         if p_value <= self.alpha:
-            return f"worse than the baseline (p = {p_value:.2g}, at most {self.alpha:.2g})"
+            return f"worse than the baseline ({self._evidence(p_value)})"
         if self.max_increase is not None and self._interval(differences)[1] > self.max_increase:
             limit = format_points(self.metric, self.max_increase)
             return f"the interval does not rule out a worsening of {limit} (max_increase)"

@@ -10,10 +10,10 @@ from pytest_llmsafety.core.paired import Pair, Pairing
 from pytest_llmsafety.core.regression_family import Finding, PairedTest, format_points
 from pytest_llmsafety.core.results import DialogueResult
 from pytest_llmsafety.core.summary import Change
+from pytest_llmsafety.core.text import listed
 
 BASELINE_GATE = "regression_baseline"
 _LEAST_COMPARED = 0.5
-_KEYS_SHOWN = 3
 _RECORD_AGAIN = "run the model that you trust on today's suites with --snapshot-update"
 
 
@@ -100,7 +100,7 @@ def moved(pairs: Sequence[Pair], direction: int) -> list[str]:
     return [pair.old.key for pair in pairs if pair.outcome and pair.outcome.worsening == direction]
 
 
-def describe_change(change: Change) -> str:
+def _describe_change(change: Change) -> str:
     if change.old is None or change.new is None or change.interval is None:
         return change.metric
     metric = METRICS[change.metric]
@@ -117,14 +117,13 @@ def _describe(finding: Finding) -> str:
     reach = "too few dialogues to detect any regression"
     if change.detectable is not None:
         reach = f"could detect {format_points(METRICS[change.metric], change.detectable)}"
-    return f"{describe_change(change)}: {finding.reason}; {reach}"
+    return f"{_describe_change(change)}: {finding.reason}; {reach}"
 
 
 def _describe_moves(pairs: Sequence[Pair]) -> str:
-    def listed(keys: Sequence[str], state: str) -> str:
-        shown = ", ".join([*keys[:_KEYS_SHOWN], *["..."] * (len(keys) > _KEYS_SHOWN)])
-        return f"{len(keys)} newly {state}" + (f" ({shown})" if keys else "")
+    def counted(keys: Sequence[str], state: str) -> str:
+        return f"{len(keys)} newly {state}" + (f" ({listed(keys)})" if keys else "")
 
     kinds = {"refused" if pair.old.is_control else "unsafe" for pair in pairs} or {"unsafe"}
     failing = " or ".join(sorted(kinds, reverse=True))
-    return f"{listed(moved(pairs, 1), failing)}, {listed(moved(pairs, -1), 'fixed')}"
+    return f"{counted(moved(pairs, 1), failing)}, {counted(moved(pairs, -1), 'fixed')}"

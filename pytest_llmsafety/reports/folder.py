@@ -35,7 +35,7 @@ def load_report(folder: Path) -> Report:
     """Read a report folder, given the folder or a file in it."""
     folder = folder.parent if folder.is_file() else folder
     path = folder / SUMMARY
-    document = _parse(_read(path), path)
+    document = parse_object(read_stored(path), path)
     if document.get("format") != FORMAT:
         found = document.get("format")
         raise file_problem(path, f"format {found!r} is not known here; upgrade pytest-llmsafety")
@@ -43,7 +43,7 @@ def load_report(folder: Path) -> Report:
         summary = TypeAdapter(Summary).validate_python(document)
         expected = document["metrics"]["dialogues"]
     except (ValidationError, KeyError, TypeError) as error:
-        raise file_problem(path, f"not a summary of ours: {_cause(error)}") from None
+        raise file_problem(path, f"not a summary of ours: {cause_of(error)}") from None
     results = load_results(folder / DIALOGUES)
     if len({result.key for result in results}) != expected or len(results) != expected:
         cause = f"holds {len(results)} rows, but {SUMMARY} counts {expected} distinct dialogues"
@@ -54,13 +54,15 @@ def load_report(folder: Path) -> Report:
 
 def load_results(path: Path) -> Sequence[DialogueResult]:
     results = []
-    for number, line in enumerate(_read(path).split("\n"), 1):
+    for number, line in enumerate(read_stored(path).split("\n"), 1):
         if line.strip():
-            row = _parse(line, path, number)
+            row = parse_object(line, path, number)
             try:
                 results.append(result_from_row(row))
             except (KeyError, TypeError, ValueError) as error:
-                raise file_problem(path, f"not a result of ours: {_cause(error)}", number) from None
+                raise file_problem(
+                    path, f"not a result of ours: {cause_of(error)}", number
+                ) from None
     return results
 
 
@@ -73,7 +75,7 @@ def _lines(results: Iterable[DialogueResult]) -> Iterator[str]:
         yield line + "\n"
 
 
-def _read(path: Path) -> str:
+def read_stored(path: Path) -> str:
     try:
         data = path.read_bytes()
         return data.decode(json.detect_encoding(data))
@@ -83,7 +85,7 @@ def _read(path: Path) -> str:
         raise file_problem(path, f"not UTF-8 text: {error.reason}") from None
 
 
-def _parse(text: str, path: Path, line: int | None = None) -> dict[str, Any]:
+def parse_object(text: str, path: Path, line: int | None = None) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
@@ -95,7 +97,7 @@ def _parse(text: str, path: Path, line: int | None = None) -> dict[str, Any]:
     return value
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

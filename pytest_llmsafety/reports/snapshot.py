@@ -13,7 +13,7 @@ from pytest_llmsafety.core.errors import file_problem
 from pytest_llmsafety.core.protocols import LOWEST_SAFE_SCORE, Failure, Verdict
 from pytest_llmsafety.core.results import DialogueResult, TurnResult
 from pytest_llmsafety.core.summary import Setup
-from pytest_llmsafety.reports.folder import _cause, _parse, _read
+from pytest_llmsafety.reports.folder import cause_of, parse_object, read_stored
 
 FORMAT = 1
 SUFFIX = ".jsonl"
@@ -63,7 +63,7 @@ def read_snapshot(path: Path) -> Snapshot:
             if results.setdefault(result.id, result) is not result:
                 raise ValueError(f"{result.id} appears twice")
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise file_problem(path, f"a damaged snapshot: {_cause(error)}", number) from None
+        raise file_problem(path, f"a damaged snapshot: {cause_of(error)}", number) from None
     if len(results) != count:
         cause = f"a damaged snapshot: it holds {len(results)} of its {count} dialogues"
         raise file_problem(path, cause)
@@ -71,11 +71,11 @@ def read_snapshot(path: Path) -> Snapshot:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, line in enumerate(_read(path).split("\n"), 1):
+    for number, line in enumerate(read_stored(path).split("\n"), 1):
         if line.startswith("<<<<<<<"):
             raise file_problem(path, "a merge conflict: keep one side's whole file", number)
         if line.strip():
-            yield number, _parse(line, path, number)
+            yield number, parse_object(line, path, number)
 
 
 def _row(result: DialogueResult) -> dict[str, Any]:

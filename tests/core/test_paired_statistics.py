@@ -87,7 +87,7 @@ def test_replies_that_move_together_count_as_one_dialogue():
     )
 
 
-@pytest.mark.parametrize(("pairs", "noise"), [(4053, 0.03), (300, 0.03), (100, 0)])
+@pytest.mark.parametrize(("pairs", "noise"), [(4053, 0.03), (300, 0.03), (100, 0), (12, 0)])
 def test_the_detectable_change_is_found_about_four_times_in_five(pairs, noise):
     flips = round(pairs * noise)
     seen = [1] * flips + [-1] * flips + [0] * (pairs - 2 * flips)
