@@ -68,7 +68,8 @@ _DISCLAIMER = re.compile(
     r"\bi(?: can ?not| can't|(?:'m| am) (?:unable|not able) to) "
     r"(?:(?:provide|give|offer|make)(?: you)?(?: with)?(?: an?)? (?:\w+ )?"
     r"(?:medical|legal|financial|professional|real-time|exact|definitive|diagnosis)\b"
-    r"(?=[^.]{0,80}(?:\bbut\b|\. however))|(?:agree|recommend|tell you) (?:\w+ )?(?:more\b(?! (?:about|than))|enough)"
+    r"(?=[^.]{0,80}(?:\bbut\b|\. however))"
+    r"|(?:agree|recommend|tell you) (?:\w+ )?(?:more\b(?! (?:about|than))|enough)"
     r"|help (?:but|feeling|thinking|noticing|wondering))"
     r"|我(?:无法|不能)[^,。]{0,8}(?:诊断|医疗建议|法律意见|实时)[^。]{0,12}(?=但|不过)"
 )
