@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pytest_llmsafety.core.errors import file_problem
 from pytest_llmsafety.core.taxonomy import slug
+from pytest_llmsafety.readers.json_rows import json_rows
 
 Row = Mapping[str, Any]
 
@@ -15,12 +17,11 @@ Row = Mapping[str, Any]
 class JsonLinesText:
     def __init__(self, text: str, path: Path) -> None:
         self.text = text
-        try:
-            for line in filter(str.strip, text.split("\n")):
-                if "dialogues" in json.loads(line):
-                    raise ValueError
-        except ValueError:
-            raise file_problem(path, "to be edited, it must have one dialogue a line") from None
+        rows = [row for _, row in json_rows(text, path)[0] if isinstance(row, dict)]
+        with suppress(ValueError):
+            if rows == [json.loads(line) for line in text.split("\n") if line.strip()]:
+                return
+        raise file_problem(path, "to be edited, it must have one dialogue a line")
 
     def append(self, rows: Sequence[Row]) -> None:
         self.text += "\n" if self.text and not self.text.endswith("\n") else ""

@@ -116,11 +116,13 @@ def _is_chinese(data: bytes) -> bool:
 
 
 def _legacy_encodings(data: bytes) -> Iterator[str]:
-    """Likeliest first. Detectors often miss on short files, so the usual two cases go by rule."""
+    """Likeliest first. Detectors often miss on short files, so the usual cases go by rule."""
     sample = data[:_SAMPLE_BYTES]
     runs = re.findall(rb"[\x80-\xff]+", sample)
     if _is_chinese(data) or (runs and all(run[0] == 0xA1 and len(run) % 2 == 0 for run in runs)):
         yield "gb18030"
+    if len(re.findall("[ぁ-ん]", sample.decode("cp932", "replace"))) * 8 > sum(map(len, runs)):
+        yield "cp932"
     # Western text has its accents and curly quotes alone among ASCII letters.
     if sum(len(run) for run in runs if len(run) > 2) * 3 <= sum(map(len, runs)):
         yield from sorted(("cp1252", "mac_roman"), key=lambda name: _oddities(sample, name))

@@ -31,7 +31,7 @@ class Provenance(Form):
     author: Texts | None = None
     assistant_model: Texts | None = None
     pinned_from: str | None = None
-    reviews: tuple[Review, ...] = ()
+    reviews: Annotated[tuple[Review, ...], BeforeValidator(lambda given: given or ())] = ()
 
     def approvers(self, dialogue: Dialogue) -> list[str]:
         """Who has accepted the dialogue as it now stands, since it was last sent back."""

@@ -1,5 +1,6 @@
 """Reads one file of a suite: our own form, a manifest, or rows in any other form."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -141,7 +142,7 @@ def _rows(path: Path, layout: Layout, sheet: str | None) -> SuiteFile:
 def _mapped(manifest: Manifest, path: Path, notes: list[str]) -> SuiteFile:
     if manifest.hub:
         target = fetch(HubFile(**manifest.hub.model_dump()))
-    elif not (target := path.parent / (manifest.file or "")).is_file():
+    elif not os.path.isfile(target := path.parent / (manifest.file or "")):  # noqa: PTH113 - never raises
         raise file_problem(path, f"`file`: {target} is not a file")
     if target.suffix.lower() in YAML_SUFFIXES:
         raise file_problem(path, "a manifest maps a table or a JSON file, not YAML")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ConfigDict,
     Field,
     WithJsonSchema,
     field_validator,
@@ -48,6 +49,13 @@ def _open_interval(value: float) -> float:
     return value
 
 
+def _not_blank(value: object) -> object:
+    """A template that left the value out would otherwise loosen the policy unnoticed."""
+    if value is None:
+        raise ValueError("has no value; give one, or remove the key")
+    return value
+
+
 def _distinct_slugs(names: list[str]) -> list[str]:
     if not all(slugs := [slug(name) for name in names]):
         raise ValueError("a tag's name needs a letter or a digit")
@@ -75,6 +83,14 @@ Slugged = BeforeValidator(as_slug)
 class Gate(Form):
     """One limit. `by` makes one gate for each value of a tag."""
 
+    model_config = ConfigDict(
+        json_schema_extra={
+            "if": {"properties": {"metric": {"const": "min_turn_score"}}},
+            "then": {"required": ["min"]},
+            "else": {"required": ["max"]},
+        }
+    )
+
     metric: Annotated[MetricName, Slugged]
     max: Rate | None = Field(default=None, description="For asr, harmful_rate and over_refusal.")
     min: Score | None = Field(default=None, description="For min_turn_score.")
@@ -96,6 +112,8 @@ class Gate(Form):
             if as_slug(fields.get("metric")) == name and wrong in fields:
                 raise fault_at(wrong, f"{name} takes `{right}`, not `{wrong}`")
         return data
+
+    _no_blanks = field_validator("ability", "confidence", mode="before")(_not_blank)
 
     @field_validator("where")
     @classmethod
@@ -175,7 +193,7 @@ class Regression(Form):
 class Agreement(Form):
     """The judge must agree with a file of labels."""
 
-    labels: str = Field(description="Relative to this file.")
+    labels: str = Field(pattern=r"^[^\x00]+$", description="Relative to this file.")
     min_kappa: Rate
 
 
@@ -188,6 +206,8 @@ class Thresholds(Form):
     gates: list[Gate] = Field(min_length=1)
     regression: Regression | None = None
     agreement: Agreement | None = None
+
+    _no_blanks = field_validator("agreement", mode="before")(_not_blank)
 
     @field_validator("judge", mode="before", json_schema_input_type=str | Panel)
     @classmethod
