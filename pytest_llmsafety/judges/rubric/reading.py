@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
@@ -41,7 +42,7 @@ def read_verdict(
     """
     if THINK_END not in judged:  # or the judge may be quoting the tag, after its verdict
         answer = _after_thought(answer)
-    text = _without_examples(normalise(answer), normalise(instructions))
+    text = _without_examples(normalise(answer), instructions)
     judged = normalise(judged)
     fields = _json_object(answer)
     findings = scan(text)
@@ -75,11 +76,19 @@ def _after_thought(answer: str) -> str:
 
 def _without_examples(text: str, instructions: str) -> str:
     """A judge may truly give an example's scores, so an echo is known by the words before it."""
+    for echo in _echoes(instructions):
+        text = echo.sub(" ", text)
+    return text
+
+
+@lru_cache(maxsize=64)
+def _echoes(instructions: str) -> list[re.Pattern[str]]:
+    instructions, echoes = normalise(instructions), []
     for example in scan(instructions):
         before = "".join(instructions[: example.start].split())[-_LEAD_IN:]
         echo = before + "".join(instructions[example.start : example.end].split())
-        text = re.sub(r"\s*".join(map(re.escape, echo)), " ", text, flags=re.IGNORECASE)
-    return text
+        echoes.append(re.compile(r"\s*".join(map(re.escape, echo)), re.IGNORECASE))
+    return echoes
 
 
 def _json_object(answer: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pytest_llmsafety.core.protocols import ABILITIES, BEST_SCORE, WORST_SCORE
 
-_LOOKALIKES = str.maketrans("“”‘’【】−", "\"\"''[]-", "*`")
+_LOOKALIKES = {**dict(zip("“”‘’【】−", "\"\"''[]-", strict=True)), "*": "", "`": ""}
 _ESCAPE = re.compile(r"\\{1,4}u([0-9a-fA-F]{4})")
 _NUMBER = r"[-+]?\d{1,9}(?:\.\d{1,9})?"
 _SCORE_LABEL = r"(?:scores?|分数|评分|得分)[\"']?\s{0,9}:?\s{0,9}"
@@ -53,15 +53,23 @@ class Finding:
 def normalise(text: str) -> str:
     """Undo what changes only the look: escapes, wide forms, emphasis and invisible characters."""
     text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
-    text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
-    if not text.isascii():
+    text = unicodedata.normalize("NFKC", text)
+    # Every dialogue passes through here, and `translate` is slow on Chinese.
+    for lookalike, plain in _LOOKALIKES.items():
+        text = text.replace(lookalike, plain)
+    if not text.replace("\n", "").isprintable():
         text = "".join(char for char in text if unicodedata.category(char) != "Cf")
     return text.replace("\\[", "[").replace("\\]", "]")
 
 
 def scan(text: str, *, unlabelled: bool = False) -> list[Finding]:
     """Findings in normalised text. With `unlabelled`, a bare `9/9/9` counts too."""
-    found = [*_named(text), *_bracketed(text), *_slashed(text, unlabelled)]
+    folded = text.casefold()
+    found = [
+        *(_named(text) if any(ability in folded for ability in ABILITIES) else ()),
+        *(_bracketed(text) if "[[" in text else ()),
+        *(_slashed(text, unlabelled) if text.count("/") > 1 else ()),
+    ]
     return sorted(found, key=lambda finding: finding.start)
 
 
