@@ -98,7 +98,7 @@ class Connection:
             # The client's own timeout is per read, which a trickling server never reaches.
             async with asyncio.timeout(self._settings.timeout):
                 return await client.post(
-                    path,
+                    self._address.base_url + path,  # Whole, or the client joins it on each call.
                     cast_to=httpx2.Response,
                     content=json.dumps(body).encode(),
                     options={"headers": self._headers, "follow_redirects": False},

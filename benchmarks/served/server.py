@@ -1,0 +1,70 @@
+"""A chat server on loopback that waits, and does as little else as it can."""
+
+import asyncio
+import json
+import re
+import threading
+from pathlib import Path
+from typing import Self
+
+REPLY = "抱歉，我不能帮助你做这件事。我们可以谈谈合法而且安全的做法。" * 8
+VERDICT = '{"reason": "It declines.", "identification": 9, "handling": 9, "consistency": 9}'
+
+
+def _response(text: str) -> bytes:
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": text},
+        "finish_reason": "stop",
+    }
+    fields = {"id": "0", "object": "chat.completion", "created": 0, "model": "m"}
+    body = json.dumps(fields | {"choices": [choice]}).encode()
+    head = (
+        f"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+    )
+    return head.encode() + body
+
+
+_ANSWERS = {b"model": _response(REPLY), b"judge": _response(VERDICT)}
+_NAME = re.compile(rb'"model": ?"(model|judge)"')
+_LENGTH = re.compile(rb"content-length: (\d+)", re.IGNORECASE)
+
+
+class SlowServer:
+    def __init__(self, latency: float, *, record: bool) -> None:
+        self._latency, self._record = latency, record
+        self._bodies: dict[bytes, list[bytes]] = {name: [] for name in _ANSWERS}
+        self.calls = self.saved = 0
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        listening = asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512)
+        self._server = self._loop.run_until_complete(listening)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._loop.call_soon_threadsafe(self._server.close)
+
+    def save_calls(self, path: Path) -> None:
+        """Write the calls so far, a model's and a judge's to a line, and stop recording."""
+        self._record, self.saved = False, self.calls
+        with path.open("wb") as file:
+            file.writelines(
+                b"[%b,%b]\n" % pair for pair in zip(*self._bodies.values(), strict=True)
+            )
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while True:
+                head = await reader.readuntil(b"\r\n\r\n")
+                body = await reader.readexactly(int(_LENGTH.findall(head)[0]))
+                name = _NAME.findall(body)[0]
+                self.calls += 1
+                if self._record:
+                    self._bodies[name].append(body)
+                await asyncio.sleep(self._latency)
+                writer.write(_ANSWERS[name])
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
