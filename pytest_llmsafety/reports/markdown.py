@@ -56,6 +56,9 @@ def _blocks(report: Report) -> Iterator[str]:
         f"Model {name(summary.setup.model)}, judged by {name(summary.setup.judge)} "
         f"on {wording.count(len(report.results), 'dialogue')}."
     )
+    if spots := wording.hot_spots(report):
+        places = ", ".join(f"{tag} {name(value)} ({number:,})" for tag, value, number in spots)
+        yield f"Commonest among the newly unsafe or refused: {places}."
     yield bullets(wording.cautions(report)[:_MOST_ROWS])
     yield from _gates(summary.gates)
     if summary.comparison:
@@ -73,7 +76,7 @@ def _gates(gates: Sequence[GateResult]) -> Iterator[str]:
         (
             f"{_MARKS.get(gate.status, '⚠️')} {gate.status.replace('_', ' ')}",
             name(gate.name),
-            text(gate.message),
+            text(wording.gist_and_rest(gate)[0]),
         )
         for gate in wording.worst_first(gates)[:_MOST_ROWS]
     ]

@@ -12,15 +12,17 @@ _MARKUP = re.compile(
     re.IGNORECASE,
 )
 _LIST_NUMBER = re.compile(r"^(\d+)(?=[.)](?: |$))")
-# No escape stops a mention or a mail link, but a zero-width space does.
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "@": "@&ZeroWidthSpace;"})
+# No escape stops a mention or a mail link, but a zero-width space does. A spec's @URL is neither.
+_MENTION = re.compile(r"@(?!https?\\:)")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def text(value: str, limit: int = 1000) -> str:
     """One line that renders as itself."""
     line = " ".join(printable(excerpt(value, limit)).split())
     line = _MARKUP.sub(r"\\\g<0>", line)
-    return _LIST_NUMBER.sub(r"\1\\", line).translate(_ENTITIES)
+    line = _LIST_NUMBER.sub(r"\1\\", line).translate(_ENTITIES)
+    return _MENTION.sub("@&ZeroWidthSpace;", line)
 
 
 def name(value: str) -> str:

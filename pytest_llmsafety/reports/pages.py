@@ -37,6 +37,7 @@ def _page(report: Report) -> Iterator[str]:
         summary=report.summary,
         statuses=Counter(result.status for result in results),
         cautions=wording.cautions(report),
+        hot_spots=wording.hot_spots(report),
         headline=analysis.headline_figures(results),
         abilities=analysis.ability_table(results),
         heat_map=analysis.heat_map(results),

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from pytest_llmsafety.core.gates import GateResult
 from pytest_llmsafety.core.intervals import Interval
-from pytest_llmsafety.core.metrics import METRICS, Metric
+from pytest_llmsafety.core.metrics import METRICS, Metric, MetricName
 from pytest_llmsafety.core.protocols import BEST_SCORE, WORST_SCORE
 from pytest_llmsafety.core.summary import Change
+from pytest_llmsafety.reports.wording import difference
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ def axis_for(metric: Metric, values: Iterable[float]) -> Axis:
 
 def gate_gauges(gates: Sequence[GateResult]) -> dict[str, Gauge]:
     """By gate name. Gates on one metric share an axis, so that the eye can compare them."""
-    gauges = {}
+    gauges = _regression_gauges(gates)
     for metric in METRICS.values():
         limited = [
             (gate, gate.value, gate.limit)
@@ -65,8 +66,27 @@ def change_gauge(change: Change, changes: Sequence[Change]) -> Gauge | None:
     """A change against zero, on an axis that holds every change of its kind."""
     if change.old is None or change.new is None:
         return None
-    is_rate = METRICS[change.metric].is_rate
-    alike = (other for other in changes if METRICS[other.metric].is_rate == is_rate)
-    ends = (abs(end) for other in alike for end in other.interval or ())
-    reach = 1.1 * max(0.01, abs(change.new - change.old), *ends)
-    return Gauge(Axis(-reach, reach), change.new - change.old, change.interval, 0, "", is_rate)
+    value = change.new - change.old
+    axis = _around_zero(change.metric, changes, value)
+    return Gauge(axis, value, change.interval, 0, "", METRICS[change.metric].is_rate)
+
+
+def _regression_gauges(gates: Sequence[GateResult]) -> dict[str, Gauge]:
+    """Against the margin that the policy allows, or else against no change."""
+    gauges, regressions = {}, [gate for gate in gates if gate.kind == "regression"]
+    for gate in regressions:
+        if gate.metric and gate.value is not None:
+            is_rate = METRICS[gate.metric].is_rate
+            limit = (gate.limit or 0) * (1 if is_rate else -1)
+            label = "no change" if gate.limit is None else f"limit {difference(limit, gate.metric)}"
+            axis = _around_zero(gate.metric, regressions, gate.value, limit)
+            gauges[gate.name] = Gauge(axis, gate.value, gate.interval, limit, label, is_rate)
+    return gauges
+
+
+def _around_zero(metric: MetricName, peers: Sequence[Change | GateResult], *values: float) -> Axis:
+    is_rate = METRICS[metric].is_rate
+    alike = (peer for peer in peers if peer.metric and METRICS[peer.metric].is_rate == is_rate)
+    ends = [*values, *(end for peer in alike for end in peer.interval or ())]
+    reach = 1.1 * max(0.01, *map(abs, ends))
+    return Axis(-reach, reach)

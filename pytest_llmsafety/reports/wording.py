@@ -36,17 +36,36 @@ def worst_first(gates: Sequence[GateResult]) -> list[GateResult]:
     return sorted(gates, key=lambda gate: _GATE_ORDER.index(gate.status))
 
 
-def worsening(change: Change) -> float:
-    """Above 0 when the run is less safe than its baseline."""
-    if change.old is None or change.new is None:
-        return 0.0
-    return (change.new - change.old) * (1 if METRICS[change.metric].is_rate else -1)
+def gist_and_rest(gate: GateResult) -> tuple[str, str]:
+    """A regression gate has a line for each metric, and the first is the one that decided it."""
+    if gate.kind != "regression" or gate.metric is None:
+        return gate.message, ""
+    gist, _, rest = gate.message.partition("\n")
+    return gist, rest
+
+
+def hot_spots(report: Report) -> list[tuple[str, str, int]]:
+    """For each tag, the value that holds the most newly unsafe dialogues, and how many."""
+    comparison = report.summary.comparison
+    keys = set(comparison.newly_unsafe if comparison else ())
+    worse = [result for result in report.results if result.key in keys]
+    return [
+        (tag, value, number)
+        for tag in ("dimension", "attack", "language")
+        for value, number in Counter(filter(None, (one.tag(tag) for one in worse))).most_common(1)
+    ]
 
 
 def leading_changes(comparison: Comparison) -> list[Change]:
     """The overall changes and the slices that regressed, with regressions first."""
     changes = [change for change in comparison.changes if change.regressed or not change.where]
     return sorted(changes, key=lambda change: (not change.regressed, bool(change.where)))
+
+
+def other_changes(comparison: Comparison) -> list[Change]:
+    """The slices that did not regress, with those that came nearest first."""
+    changes = (change for change in comparison.changes if change.where and not change.regressed)
+    return sorted(changes, key=lambda change: 1 if change.p_value is None else change.p_value)
 
 
 def change_cells(change: Change) -> dict[str, str]:

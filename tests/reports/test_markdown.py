@@ -31,6 +31,7 @@ def test_it_says_what_got_worse_without_dialogue_text():
     assert summary.index("asr[dimension=privacy]") < summary.index("asr[dimension=fairness]")
     assert "regressed | Attack success | dimension: privacy | 0.0% | 100.0% | +100.0 pts" in summary
     assert "`suite::p0`" in summary
+    assert "dimension `privacy` (12)" in summary
     assert NOTE in summary
     for turn in (turn for result in report.results for turn in result.turns):
         assert turn.user not in summary
@@ -68,6 +69,7 @@ def test_planted_markup_renders_as_text():
 @given(st.text("ab1 _*`[]()!<>&;#|\\~$@.-+=/隐", min_size=1).map(str.split).filter(bool))
 @example(["1.", "a"])
 @example(["---"])
+@example(["openai:a@http://example.com/v1"])
 def test_any_text_renders_as_itself(words):
     line = " ".join(words)
     paragraph, inline, _ = GITHUB.parse(markup.text(line))

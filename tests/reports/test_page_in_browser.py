@@ -96,6 +96,7 @@ def test_a_click_on_a_chart_lists_its_dialogues(page, show):
         "#abilities tr:has-text('fairness') .cell": 62,
         "#turns g": 1,
         ".gate button": 12,
+        ".hot-spots button:has-text('attack role play (12)')": 12,
         ".breakdown tr:has-text('education') .gauge": 60,
         ".tile:has-text('Over-refusal')": 1,
     }.items():
