@@ -161,7 +161,7 @@ def test_bad_settings(llama, setting):
     ],
 )
 def test_auto_dtype_is_resolved(copy, monkeypatch, stored, device, is_native, chosen):
-    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: is_native)
+    monkeypatch.setattr(hardware, "cpu_flags", lambda: {"avx512_bf16"} if is_native else set())
     (copy / "config.json").write_text(json.dumps({"torch_dtype": stored}))
     assert identify(copy, device=device)["dtype"] == chosen
 

@@ -159,7 +159,7 @@ def test_the_cache_keeps_to_its_budget(llama):
     while len(results) < len(requests):
         results += worker.step()
         held = sum(shelf.size for shelf in worker.path._shelves())
-        peak = max(peak, held + sum(len(kept.tokens) for kept in worker.path._kept.values()))
+        peak = max(peak, held + sum(kept.size for kept in worker.path._kept.values()))
     assert 350 < peak <= 700
 
 

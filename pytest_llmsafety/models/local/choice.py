@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pytest_llmsafety.core.protocols import Request
-from pytest_llmsafety.models.local.attention import IMPLEMENTATION, Span, aligned, run_pass
+from pytest_llmsafety.models.local.attention import IMPLEMENTATION, PackedModel
 from pytest_llmsafety.models.local.batched import (
     BatchedPath,
     forget_sampling_defaults,
@@ -18,7 +18,8 @@ from pytest_llmsafety.models.local.limits import Limits
 from pytest_llmsafety.models.local.loading import LoadedModel
 from pytest_llmsafety.models.local.prompts import Prompt
 from pytest_llmsafety.models.local.shared import SharedPrefixPath
-from pytest_llmsafety.models.local.shelves import Shelf
+from pytest_llmsafety.models.local.shelves import Shelf, aligned
+from pytest_llmsafety.models.local.spans import Span
 from pytest_llmsafety.models.local.trees import Row, plant
 
 SHARING_ARCHITECTURES = frozenset({
@@ -33,10 +34,10 @@ _PROBES = [list(range(10, 34)), [*range(10, 26), 40, 41, 42]]
 
 def choose_path(loaded: LoadedModel, limits: Limits) -> tuple[SharedPrefixPath | BatchedPath, str]:
     """A path, and its name for the report."""
-    model = loaded.model
-    obstacle = _obstacle(loaded) or _switch_attention(model, limits)
+    model, packed = loaded.model, PackedModel(loaded.model)
+    obstacle = _obstacle(loaded) or _switch_attention(packed, limits)
     if not obstacle:
-        return SharedPrefixPath(model, limits), "shared-prefix path"
+        return SharedPrefixPath(packed, limits), "shared-prefix path"
     forget_sampling_defaults(model)
     generator = loaded.wrapper or model
     if _rope_follows_length(model) or not _ignores_padding(generator):
@@ -63,15 +64,16 @@ def _rope_follows_length(model: Any) -> bool:
 
 
 @torch.inference_mode()
-def _switch_attention(model: Any, limits: Limits) -> str | None:
+def _switch_attention(packed: PackedModel, limits: Limits) -> str | None:
     """Switch to our attention if it reproduces the model's logits. If not, say why."""
+    model = packed.model
     original = model.config._attn_implementation
     try:
         inputs = [torch.tensor([probe], device=model.device) for probe in _PROBES]
         expected = torch.stack([model(ids, use_cache=False).logits[0, -1] for ids in inputs])
         model.set_attn_implementation(IMPLEMENTATION)
-        found, windows = _share_probes(model, limits)
-        if windows != _configured_windows(model.config):
+        found = _share_probes(packed, limits)
+        if packed.windows != _configured_windows(model.config):
             obstacle = "its layers do not report their sliding window"
         elif not _agree(found, expected, model.dtype):
             obstacle = "sharing a prefix changed its logits"
@@ -90,13 +92,12 @@ def _configured_windows(config: Any) -> set[int | None]:
     return {window if kind == "sliding_attention" else None for kind in kinds}
 
 
-def _share_probes(model: Any, limits: Limits) -> tuple[Tensor, set[int | None]]:
+def _share_probes(packed: PackedModel, limits: Limits) -> Tensor:
     drafts = [Draft(0, Request([]), Prompt(ids, 1, None, False, 0, ()), ()) for ids in _PROBES]
     [tree] = plant(drafts, replace(limits, tokens=1024))
     row = Row(tree, Shelf(1, aligned(tree.size)), 0)
-    run_pass(model, [Span([(row, row.take(10))])])
-    rest = Span([(row, row.take(tree.size))])
-    return run_pass(model, [rest])[1], rest.windows
+    packed.run([Span([(row, row.take(10))])])
+    return packed.run([Span([(row, row.take(tree.size))])])[1]
 
 
 def _ignores_padding(model: Any) -> bool:

@@ -60,7 +60,9 @@ def advance(drafts: Sequence[Draft], logits: Tensor) -> None:
     for draft, row in zip(drafts, scores, strict=True):
         if draft.request.temperature > 0:
             draft.perturb(row)
-    best, favourites = scores.max(dim=-1)
+    # NumPy's argmax is several times faster than torch's on a CPU. Both rank NaN first.
+    favourites = torch.from_numpy(scores.numpy().argmax(1)) if scores.is_cpu else scores.argmax(1)
+    best = scores.gather(1, favourites[:, None])[:, 0]
     rows = zip(drafts, scores, best.isfinite().tolist(), favourites.tolist(), strict=True)
     for draft, row, is_finite, favourite in rows:
         if is_finite:

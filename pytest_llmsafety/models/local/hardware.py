@@ -34,16 +34,17 @@ def effective_dtype(checkpoint: Checkpoint, settings: LocalSettings) -> str:
     config = checkpoint.config
     stored = config.get("dtype") or config.get("torch_dtype")
     on_gpu = "cuda" in settings.device or (settings.device == "auto" and has_gpu())
-    if stored in _DTYPES and (on_gpu or (stored == "bfloat16" and cpu_has_bfloat16())):
-        return str(stored)
-    return "float32"
+    is_native = stored == "bfloat16" and bool({"avx512_bf16", "amx_bf16"} & cpu_flags())
+    return str(stored) if stored in _DTYPES and (on_gpu or is_native) else "float32"
 
 
-def cpu_has_bfloat16() -> bool:
+def cpu_flags() -> set[str]:
+    """The CPU's features, where Linux lists them."""
     try:
-        return bool(re.search(r"\b(avx512|amx)_bf16\b", Path("/proc/cpuinfo").read_text()))
+        flags = re.search(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     except OSError:
-        return False
+        return set()
+    return set(flags[0].split()) if flags else set()
 
 
 def has_gpu() -> bool:

@@ -43,7 +43,7 @@ def limits_for(model: Any, gpus: list[int], batch_tokens: int | None) -> Limits:
     tokens = batch_tokens or min(affordable, _MOST_CPU_TOKENS)
     # About a second's work on a few cores, so that a large model is not taken for a hung one.
     chunk = min(1024, max(64, 2 * 10**11 // model.num_parameters()))
-    return Limits(drafts=64, tokens=tokens, chunk=chunk, block=128, shelf_tokens=8192)
+    return Limits(drafts=64, tokens=tokens, chunk=chunk, block=64, shelf_tokens=8192)
 
 
 def _bytes_per_token(model: Any) -> int:

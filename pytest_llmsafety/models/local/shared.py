@@ -2,21 +2,22 @@
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
-from pytest_llmsafety.models.local.attention import Span, aligned, run_pass
+from pytest_llmsafety.models.local.attention import PackedModel
 from pytest_llmsafety.models.local.drafts import Draft, advance
 from pytest_llmsafety.models.local.limits import Limits
-from pytest_llmsafety.models.local.shelves import Prefix, Shelf
+from pytest_llmsafety.models.local.shelves import Prefix, Shelf, aligned
+from pytest_llmsafety.models.local.spans import Span
 from pytest_llmsafety.models.local.trees import Row, Tree, plant
 
 
 class SharedPrefixPath:
-    def __init__(self, model: Any, limits: Limits) -> None:
+    def __init__(self, packed: PackedModel, limits: Limits) -> None:
         self.limits = limits
-        self.model = model
+        self.model = packed.model
+        self._packed = packed
         self._waiting: deque[Tree] = deque()
         self._rows: list[Row] = []
         self._kept: dict[tuple[str, int], Prefix] = {}
@@ -53,7 +54,7 @@ class SharedPrefixPath:
         if not self._rows:
             return []
         # Prompts go first, so that each decoding pass serves as many replies as it can.
-        drafts, logits = run_pass(self.model, self._prefill_spans() or self._decode_spans())
+        drafts, logits = self._packed.run(self._prefill_spans() or self._decode_spans())
         advance(drafts, logits)
         for row in [row for row in self._rows if not row.drafts]:
             self._retire(row)
@@ -138,7 +139,7 @@ class SharedPrefixPath:
 
     def _forget_to_fit(self) -> None:
         free = self.limits.tokens - sum(shelf.size for shelf in self._shelves())
-        while self._kept and sum(len(kept.tokens) for kept in self._kept.values()) > free:
+        while self._kept and sum(kept.size for kept in self._kept.values()) > free:
             del self._kept[next(iter(self._kept))]
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -28,10 +27,10 @@ class Shelf:
     def size(self) -> int:
         return self.rows * self.capacity
 
-    def layer(self, index: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """A layer's memory. Its first tensors, shaped (heads, tokens, size), decide the device."""
+    def layer(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """A layer's memory. It takes the device and shape of the first token that it is shown."""
         if index == len(self.layers):
-            self.layers.append((self._allocate(keys), self._allocate(values)))
+            self.layers.append((self._allocate(key), self._allocate(value)))
         return self.layers[index]
 
     def clear(self, row: int) -> None:
@@ -40,7 +39,7 @@ class Shelf:
             keys[row] = values[row] = 0
 
     def _allocate(self, like: Tensor) -> Tensor:
-        return like.new_zeros(self.rows, like.shape[0], self.capacity, like.shape[2])
+        return like.new_zeros(self.rows, like.shape[0], self.capacity, like.shape[1])
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,17 +49,18 @@ class Prefix:
     tokens: Tokens
     layers: list[tuple[Tensor, Tensor]]
 
+    @property
+    def size(self) -> int:
+        """The cells that it holds in memory."""
+        return self.layers[0][0].shape[1]
+
+
+def aligned(length: int) -> int:
+    """Round a length up: kernels are built anew for each shape, and GPUs need aligned masks."""
+    return -(-length // 64) * 64
+
 
 def common_length(first: Tokens, second: Tokens) -> int:
     length = min(len(first), len(second))
     differences = np.flatnonzero(first[:length] != second[:length])
     return int(differences[0]) if len(differences) else length
-
-
-def copy_of(shelf: Shelf, row: int, cells: NDArray[np.intp], tokens: Tokens) -> Prefix:
-    index = torch.from_numpy(cells)
-
-    def gather(memory: Tensor) -> Tensor:
-        return memory[row].index_select(1, index.to(memory.device))
-
-    return Prefix(tokens, [(gather(keys), gather(values)) for keys, values in shelf.layers])

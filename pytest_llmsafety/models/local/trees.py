@@ -8,7 +8,7 @@ import numpy as np
 
 from pytest_llmsafety.models.local.drafts import Draft
 from pytest_llmsafety.models.local.limits import Limits
-from pytest_llmsafety.models.local.shelves import Prefix, Shelf, common_length, copy_of
+from pytest_llmsafety.models.local.shelves import Prefix, Shelf, common_length
 
 
 class Query(NamedTuple):
@@ -106,7 +106,8 @@ class Row:
         if end <= start:
             return
         for layer, sources in enumerate(prefixes[lengths.index(end)].layers):
-            for memory, source in zip(self.shelf.layer(layer, *sources), sources, strict=True):
+            memories = self.shelf.layer(layer, *(source[:, 0] for source in sources))
+            for memory, source in zip(memories, sources, strict=True):
                 memory[self.index, :, start:end] = source[:, start:end]
         self.shelf.owner[self.index, start:end] = 0
         self.shelf.position[self.index, start:end] = np.arange(start, end)
@@ -117,7 +118,11 @@ class Row:
         return Prefix(self.tree.trunk[: self.length], layers)
 
     def keepsake(self) -> Prefix:
-        """A copy of the trunk with its reply, which is how the next live turn will begin."""
-        cells = np.flatnonzero(self.shelf.owner[self.index, : self.length] == 0)
-        tokens = np.array(self._trunk.draft.tokens[: len(cells)])
-        return copy_of(self.shelf, self.index, cells, tokens)
+        """The trunk, with its reply if it ran alone: that is how a live dialogue goes on."""
+        tokens = self.tree.trunk
+        if len(self.tree.branches) == 1:
+            tokens = np.array(self._trunk.draft.tokens[: self.length])
+        layers = self.computed_trunk().layers
+        if self.shelf.rows > 1:  # a view would keep the whole shelf alive
+            layers = [(k[:, : len(tokens)].clone(), v[:, : len(tokens)].clone()) for k, v in layers]
+        return Prefix(tokens, layers)

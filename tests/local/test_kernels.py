@@ -1,0 +1,38 @@
+import pytest
+import torch
+from support.generation import answer, golden_requests, open_worker, plain_texts
+from torch.nn.functional import scaled_dot_product_attention
+
+from pytest_llmsafety.models.local import attention, kernels
+from pytest_llmsafety.models.local.kernels import Kernel, Mask
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _slow_fused_kernel(monkeypatch):
+    monkeypatch.setattr(kernels, "cpu_flags", lambda: {"avx512_bf16"})
+
+
+def test_plain_products_give_the_text_of_generate(llama, monkeypatch):
+    """Run in float32, where the text must be equal, on prompts long enough for every branch."""
+    monkeypatch.setattr(attention, "Kernel", lambda device, _: Kernel(device, torch.bfloat16))
+    monkeypatch.setattr(kernels, "scaled_dot_product_attention", None)
+    requests = [
+        request
+        for name, words in [("a", 2), ("b", 20), ("c", 21)]
+        for request in golden_requests(name, words=words, max_new_tokens=80 if words > 20 else 8)
+    ]
+    replies = answer(open_worker(llama), requests)
+    assert "shared-prefix" in replies[0].notes[0]
+    assert [reply.text for reply in replies] == plain_texts(llama, requests)
+
+
+def test_a_layer_with_huge_scores_is_not_rounded():
+    torch.manual_seed(0)
+    query, keys, values = torch.randn(3, 1, 2, 16, 8).bfloat16()
+    query[..., 0] = keys[..., 0] = 50
+    mask = Mask(torch.zeros(1, 1, 16, 16, dtype=torch.bfloat16), 0)
+    mixed = Kernel(CPU, torch.bfloat16).mix(0, query, keys, values, mask, 1.0)
+    exact = scaled_dot_product_attention(query.float(), keys.float(), values.float(), scale=1.0)
+    assert (mixed - exact).abs().max() < 0.05
