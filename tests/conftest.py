@@ -1,17 +1,17 @@
-from importlib import import_module
+import sys
 
 import pytest
 from support.project import Project
 
 
-@pytest.fixture(scope="session")
-def _imported_once():
-    """pytester unloads what a test imported, and compiled modules cannot be loaded twice."""
-    lazy = ("anyio._backends._asyncio", "httpcore2", "openai", "scipy.special", "tokenizers")
-    for module in (*lazy, "pytest_llmsafety.session.run"):
-        import_module(module)
-
-
 @pytest.fixture
-def project(_imported_once, pytester):
+def project(monkeypatch, pytester):
+    def forget_the_projects_modules(_snapshot):
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            if name == "conftest" or file.startswith(str(pytester.path)):
+                del sys.modules[name]
+
+    # pytester would unload every module that a run imported, and compiled ones cannot load twice.
+    monkeypatch.setattr("_pytest.pytester.SysModulesSnapshot.restore", forget_the_projects_modules)
     return Project(pytester)
