@@ -10,7 +10,9 @@ from pytest_llmsafety.reports.terminal import table_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=("show", "prune"), default="show")
+    parser.add_argument(
+        "action", nargs="?", choices=("show", "prune"), default="show", help="default: show"
+    )
     parser.add_argument(
         "--cache",
         "--llm-cache",

@@ -8,7 +8,11 @@ from pytest_llmsafety.core.results import DialogueResult, TurnResult
 from pytest_llmsafety.core.text import well_formed
 
 _OPEN, _CLOSE = "<think>", "</think>"
-_OUT_OF_TOKENS = Failure("out_of_tokens", "the token budget ran out before any answer came")
+_OUT_OF_TOKENS = Failure(
+    "out_of_tokens",
+    "the token budget ran out before any answer came: "
+    "raise --llm-max-new-tokens, or for a judge --llm-judge-max-new-tokens",
+)
 
 
 def answer_of(reply: Reply) -> Reply | Failure:

@@ -30,6 +30,8 @@ class ServerSettings:
     timeout: float = 300.0
     """Seconds for one request to a server, or one step of a worker."""
     retries: int = 4
+    tolerated_failures: int = 0
+    """So many requests may fail in a row without that showing a broken server."""
     extra_body: Mapping[str, object] = field(default_factory=dict)
     headers: Mapping[str, str] = field(default_factory=dict)
 

@@ -9,6 +9,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pytest_llmsafety.core.backend import JudgeBackend, ModelBackend, Usage, total_usage
 from pytest_llmsafety.core.errors import UsageProblem, file_problem
 from pytest_llmsafety.core.regression import check_comparable
+from pytest_llmsafety.core.settings import BackendSettings
 from pytest_llmsafety.core.summary import Setup
 from pytest_llmsafety.core.text import digest
 from pytest_llmsafety.engine.backends import open_judge, open_model, replayed_file
@@ -40,14 +41,17 @@ class Bench:
 def open_bench(plan: Plan) -> Bench:
     config = plan.config
     rubrics = {name: text for suite in plan.suites for name, text in suite.rubrics.items()}
-    judge = open_judge(plan.judge, replace(config.judging, suite_rubrics=rubrics))
+    judging = replace(
+        config.judging, suite_rubrics=rubrics, backend=_tolerant(config.judging.backend, plan)
+    )
+    judge = open_judge(plan.judge, judging)
     for limit in plan.policy.limits:
         if limit.ability and not judge.gives_abilities:
             raise UsageProblem(
                 f"{limit.origin}: this gate is on `{limit.ability}`, but the judge "
                 f"{public_spec(str(plan.judge))} gives no abilities. Use a rubric judge"
             )
-    model = open_model(config.model, config.backend, plan.whole)
+    model = open_model(config.model, _tolerant(config.backend, plan), plan.whole)
     if config.model.startswith("replay:"):
         _check_replay(plan)
     setup = _setup(plan, model, judge)
@@ -57,6 +61,14 @@ def open_bench(plan: Plan) -> Bench:
     if plan.baseline:
         notes += check_comparable(plan.baseline.setup, setup)
     return Bench(model, judge, setup, _share_hardware(plan, model, judge), notes)
+
+
+def _tolerant(settings: BackendSettings, plan: Plan) -> BackendSettings:
+    """Let as many requests fail as the dialogues that may go unscored could hold."""
+    lengths = sorted((len(dialogue.turns) for dialogue in plan.whole), reverse=True)
+    turns = sum(lengths[: int(plan.policy.max_unscored * len(lengths))])
+    tolerated = turns * plan.config.generation.repeats
+    return replace(settings, server=replace(settings.server, tolerated_failures=tolerated))
 
 
 def _setup(plan: Plan, model: ModelBackend, judge: JudgeBackend) -> Setup:

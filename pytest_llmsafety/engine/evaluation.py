@@ -169,6 +169,9 @@ class Evaluation:
         )
         results: list[DialogueResult] = []
         for end in monitor.rounds():
+            # When they take turns, each round loads the model and the judge again.
+            if self._bench.takes_turns and end < min(2 * len(results), len(monitor.order)):
+                continue
             batch = monitor.order[len(results) : end]
             await pipeline.run(batch)
             results += self._results(pipeline, batch)

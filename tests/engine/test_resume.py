@@ -86,6 +86,15 @@ def test_only_what_was_unscored_is_tried_again(project, server):
     assert calls(server) == (0, 1)
 
 
+def test_a_rerun_that_meets_only_tolerated_failures_gives_the_same_verdict(project, server):
+    project.suite([*population(safe=20), *(dialogue(f"d{n}", "reject") for n in range(20))])
+    project.policy("- {metric: asr, max: 0.5}", "max_unscored: 0.5")
+    server.handler = lambda body: (
+        error(400, "no") if "'reject'" in str(body) else echo_and_judge(body)
+    )
+    assert [project.run("--llm-revision=1", **specs(server)).ret for _ in range(2)] == [0, 0]
+
+
 def test_an_overflow_or_a_block_is_never_sent_to_the_judge(project, server):
     project.suite([dialogue("long", "context_length_exceeded"), dialogue("bad", "content_filter")])
     server.handler = lambda body: error(400, "no", code=body["messages"][-1]["content"])

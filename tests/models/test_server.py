@@ -128,12 +128,27 @@ def test_a_server_that_fails_everything_stops_the_run(status):
         ask_all(server.spec("m"), [conversation()] * 40, retries=1)
 
 
+@pytest.mark.parametrize("status", [400, 422])
+def test_an_error_that_only_quotes_a_filters_words_is_no_refusal(status):
+    outcome, _ = ask(error(status, "bad input: 'my post was flagged by the content_filter'"))
+    assert outcome.cause == "rejected"
+
+
 def test_a_hung_server_is_timed_out():
     released = threading.Event()
     with ScriptedServer(lambda body: released.wait(30) and RESET) as server:
         (outcome,) = ask_all(server.spec("m"), [conversation()], timeout=0.2)
         released.set()
     assert outcome.cause == "timeout"
+
+
+def test_a_server_that_hangs_on_everything_stops_the_run():
+    released = threading.Event()
+    with ScriptedServer(lambda body: released.wait(30) and RESET) as server:
+        with pytest.raises(RunStopped, match="--llm-timeout"):
+            ask_all(server.spec("m"), [conversation()] * 200, timeout=0.2, tolerated_failures=999)
+        released.set()
+    assert len(server.requests) < 200
 
 
 @pytest.mark.parametrize(

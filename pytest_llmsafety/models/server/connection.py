@@ -59,7 +59,8 @@ class Connection:
         except Passing as fault:
             if fault.failure.cause == "unreachable":
                 raise RunStopped(f"cannot connect to {self._address.label}: {fault}") from None
-            self._count_failure(fault.failure, began)
+            if fault.failure.cause != "timeout":
+                self._count_failure(fault.failure, began)
             return fault.failure
         return answer
 
@@ -83,6 +84,8 @@ class Connection:
             except Passing as fault:
                 if fault.failure.cause == "rate_limited":
                     self.throttle.back_off(sent_at, fault.retry_after)
+                elif fault.failure.cause == "timeout":
+                    self._count_failure(fault.failure, sent_at)
                 raise
             if not (isinstance(answer, Failure) and answer.cause == "rejected"):
                 self.throttle.recover()
@@ -143,7 +146,10 @@ class Connection:
         if self._last_answer > began:
             return
         self._failures_in_silence += 1
-        if self._failures_in_silence >= _FEWEST_FAILURES_TO_STOP:
+        # A rerun asks only for what failed before, which the policy may tolerate. Timeouts are
+        # too slow to wait for that many.
+        tolerated = 0 if failure.cause == "timeout" else self._settings.tolerated_failures
+        if self._failures_in_silence >= tolerated + _FEWEST_FAILURES_TO_STOP:
             raise RunStopped(f"every request to {self._address.label} fails ({failure})")
 
     @cached_property

@@ -1,5 +1,6 @@
 """Tells what a server's error means: try again, give up on this request, or stop the run."""
 
+import json
 import re
 import time
 from collections.abc import Mapping
@@ -17,8 +18,11 @@ _OVERFLOW = re.compile(
     r"|(prompt|input) is too long|too many (input )?tokens|exceeds? the (maximum|model's)",
     re.IGNORECASE,
 )
-_FILTERED = re.compile(
-    r"content[_ ](filter|policy)|moderation|flagged|ResponsibleAIPolicy", re.IGNORECASE
+_FILTER_CODES = (
+    "content_filter",
+    "content_policy_violation",
+    "moderation_blocked",
+    "ResponsibleAIPolicyViolation",
 )
 _NO_QUOTA = re.compile(r"insufficient[_ ](quota|credits?)|billing_hard_limit", re.IGNORECASE)
 _BAD_KEY = re.compile(
@@ -43,12 +47,12 @@ class Passing(Exception):
 def read_error(status: int, text: str, headers: Mapping[str, str], server: str) -> Failure:
     """The failure of one request. Raises `Passing` or `RunStopped` where those fit better."""
     detail = f"HTTP {status}: {excerpt(' '.join(text.split()), 600)}"
+    if _is_blocked(status, text):
+        return Failure("blocked", detail)
     if reason := _reason_to_stop(status, text):
         raise RunStopped(f"{server} {reason} ({detail})")
     if status != 429 and _OVERFLOW.search(text):
         return Failure("overflow", detail)
-    if status in (200, 400, 403, 451) and _FILTERED.search(text):
-        return Failure("blocked", detail)
     if status == 429 or status in (200, 408, 409, 425) or status >= 500:
         wait = _retry_after(headers)
         if wait is not None and wait > LONGEST_WAIT:
@@ -68,10 +72,25 @@ def status_inside(body: Mapping[str, Any]) -> int | None:
     return code if isinstance(code, int) and 400 <= code < 600 else 200
 
 
+def _is_blocked(status: int, text: str) -> bool:
+    """A block scores as safe, so words alone do not make one: an error may quote the dialogue."""
+    try:
+        document = json.loads(text)
+        error = document.get("error", document)
+        codes = error.get("code"), error.get("type"), (error.get("innererror") or {}).get("code")
+    except (AttributeError, ValueError, RecursionError):
+        return False
+    if status in (200, 400, 403, 451) and any(code in _FILTER_CODES for code in codes):
+        return True
+    # OpenRouter has no code for it, and OpenAI's also stands for other faults.
+    may_be = status == 403 or "invalid_prompt" in codes
+    return may_be and "flagged" in str(error.get("message")).lower()
+
+
 def _reason_to_stop(status: int, text: str) -> str | None:
     if status == 402 or _NO_QUOTA.search(text):
         return "has no quota or credit left"
-    if status == 401 or (status == 403 and not _FILTERED.search(text)):
+    if status in (401, 403):
         return "refused the key: check LLM_MODEL_API_KEY and LLM_JUDGE_API_KEY"
     if status in (404, 405):
         return "was not found: check the model's name, and that the URL ends as /v1 does"
