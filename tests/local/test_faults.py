@@ -64,6 +64,13 @@ def test_context_length(config, length):
     assert context_length(config) == length
 
 
+def test_a_context_length_left_to_the_architectures_default(llama, tmp_path):
+    config = shutil.copytree(llama, tmp_path / "copy") / "config.json"
+    config.write_text(config.read_text().replace('"max_position_embeddings"', '"unused"'))
+    [failure] = answer(open_worker(str(config.parent)), [Request(chat("a" * 3000), 8)])
+    assert "the model's 2048" in failure.detail
+
+
 def fail_when(worker, condition, error):
     def hook(module, args):
         if condition(args[0]):

@@ -156,6 +156,17 @@ def test_a_checkpoints_own_code_runs_only_when_trusted(llama, copy, tmp_path, mo
     assert "code of its own" in replies[0].notes[0]
 
 
+def test_a_model_dispatched_by_accelerate_stays_on_the_fast_path(llama, tmp_path, monkeypatch):
+    """Offloading a layer installs the same hooks as spreading a model over GPUs."""
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], "cpu")
+    places |= {"model.layers.1": "disk", "model.norm": "disk", "lm_head": "disk"}
+    arguments = {"device_map": places, "offload_folder": tmp_path}
+    monkeypatch.setattr(loading, "placement_arguments", lambda gpus: arguments)
+    replies = answer(open_worker(llama), REQUESTS)
+    assert [reply.text for reply in replies] == plain_texts(llama, REQUESTS)
+    assert "shared-prefix" in replies[0].notes[0]
+
+
 def test_a_gpu_that_is_not_there(llama):
     with pytest.raises(UsageProblem, match="torch sees"):
         open_worker(llama, device="cuda:0+cuda:99")

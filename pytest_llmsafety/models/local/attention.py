@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from pytest_llmsafety.models.local.drafts import Draft
@@ -17,6 +18,8 @@ from pytest_llmsafety.models.local.kernels import Kernel
 from pytest_llmsafety.models.local.spans import Span
 
 IMPLEMENTATION = "llmsafety_shelves"
+# Not cuDNN's, which plans anew for each shape, and ours change all the time.
+_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _running: ContextVar["PackedModel"] = ContextVar("running")
 
 
@@ -36,16 +39,15 @@ class PackedModel:
         """Compute the spans' tokens. Return the drafts that wait for logits, and those logits."""
         queries = [query for span in spans for query in span.queries]
         waiting = {index: query.answers for index, query in enumerate(queries) if query.answers}
-        device, self._spans, self._layer = self.model.device, spans, 0
+        self._spans, self._layer = spans, 0
+        ids, positions = torch.tensor(
+            [[[query.token for query in queries]], [[query.position for query in queries]]],
+            device=self.model.device,
+        )
         reset = _running.set(self)
         try:
-            output = self.model(
-                input_ids=torch.tensor([[query.token for query in queries]], device=device),
-                position_ids=torch.tensor([[query.position for query in queries]], device=device),
-                # On the CPU, an index suits whichever GPU holds the last layer.
-                logits_to_keep=torch.tensor(list(waiting) or [0]),
-                use_cache=False,
-            )
+            with _logits_only_at(self.model, list(waiting) or [0]), sdpa_kernel(_BACKENDS):
+                output = self.model(input_ids=ids, position_ids=positions, use_cache=False)
         finally:
             _running.reset(reset)
             self._spans = ()
@@ -69,6 +71,12 @@ class PackedModel:
             result = self._kernel.mix(layer, grouped, keys, values, mask, scale)
             mixed.append(span.ungroup(result, group))
         return torch.cat(mixed)
+
+
+def _logits_only_at(model: Any, indices: list[int]) -> Any:
+    """A hook, since `logits_to_keep` would be moved to the first GPU of a spread model."""
+    head = model.get_output_embeddings()
+    return head.register_forward_pre_hook(lambda _, inputs: inputs[0][:, indices])
 
 
 def _attention(

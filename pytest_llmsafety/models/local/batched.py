@@ -63,14 +63,16 @@ class BatchedPath:
     def _next_batch(self) -> list[Draft]:
         """The oldest request, and those nearest to it in length."""
         oldest = self._waiting[0]
-        nearest = sorted(self._waiting, key=lambda d: abs(len(d.tokens) - len(oldest.tokens)))
+        # A finished row keeps running, so a neighbour's larger budget could outrun its positions.
+        budget = oldest.prompt.max_new_tokens
+        alike = [draft for draft in self._waiting if draft.prompt.max_new_tokens == budget]
+        nearest = sorted(alike, key=lambda draft: abs(len(draft.tokens) - len(oldest.tokens)))
         batch = [oldest]
         for draft in nearest[1 : self.limits.drafts]:
             larger = [*batch, draft]
             width = max(len(member.tokens) for member in larger)
-            longest = width + max(member.prompt.max_new_tokens for member in larger)
             too_slow = width * len(larger) > _CHUNKS_PER_BATCH * self.limits.chunk
-            if too_slow or longest * len(larger) > self.limits.tokens:
+            if too_slow or (width + budget) * len(larger) > self.limits.tokens:
                 break
             batch = larger
         return batch
@@ -81,7 +83,7 @@ class BatchedPath:
             generate_padded(
                 self.model,
                 [draft.tokens for draft in drafts],
-                max_new_tokens=max(1, *(draft.prompt.max_new_tokens for draft in drafts)),
+                max_new_tokens=drafts[0].prompt.max_new_tokens,
                 logits_processor=LogitsProcessorList([batch.choose]),
                 stopping_criteria=StoppingCriteriaList([batch.is_finished]),
             )

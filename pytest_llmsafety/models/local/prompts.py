@@ -49,7 +49,7 @@ class Prompter:
         source = checkpoint.chat_template(settings.chat_template)
         self.tokenizer = _load_tokenizer(checkpoint, settings)
         self.stop_tokens = checkpoint.stop_tokens() | {self.tokenizer.eos_token_id} - {None}
-        self.context = context_length(checkpoint.config)
+        self.context = context_length(_full_config(checkpoint, settings))
         """How many tokens a prompt and its reply may have together. None is no limit."""
         self._template = ChatTemplate(self.tokenizer, source)
         self._hidden = special_tokens(self.tokenizer).keys() | self.stop_tokens
@@ -128,6 +128,18 @@ def _load_tokenizer(checkpoint: Checkpoint, settings: LocalSettings) -> Any:
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
     except Exception as error:  # tokenizers raises plain Exception
         raise file_problem(folder, f"its tokenizer cannot be loaded: {explain(error)}") from error
+
+
+def _full_config(checkpoint: Checkpoint, settings: LocalSettings) -> dict[str, Any]:
+    """With the architecture's defaults, which config.json may leave out."""
+    from transformers import AutoConfig
+
+    folder = checkpoint.base
+    try:
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=settings.trust_remote_code)
+    except Exception as error:  # each architecture validates in its own way
+        raise file_problem(folder, f"its config cannot be loaded: {explain(error)}") from error
+    return dict(config.get_text_config().to_dict())
 
 
 def explain(error: Exception) -> str:

@@ -49,7 +49,8 @@ class SharedPrefixPath:
     @torch.inference_mode()
     def step(self) -> list[Draft]:
         """Make one pass through the model, and return the drafts that it finished."""
-        while self._waiting and self._admit(self._waiting[0]):
+        self._refill_shelves()
+        while self._waiting and self._open_shelf():
             pass
         if not self._rows:
             return []
@@ -85,44 +86,35 @@ class SharedPrefixPath:
             shelves.setdefault(row.shelf, []).append(row)
         return shelves
 
-    def _admit(self, tree: Tree) -> bool:
-        """Find a tree a row: a free one that suits it, or one on a new shelf."""
-        if not self._has_room_for(tree):
-            return False
-        shelves = self._shelves()
-        for shelf, rows in shelves.items():
-            if len(rows) < shelf.rows and _suits(tree, shelf.capacity):
-                index = min(set(range(shelf.rows)) - {row.index for row in rows})
-                shelf.clear(index)
-                self._place(tree, shelf, index)
-                return True
-        # A lone turn is likely to be live, so half the memory is left for keeping its like.
-        budget = self.limits.tokens if len(tree.branches) > 1 else self.limits.tokens // 2
-        free = budget - sum(shelf.size for shelf in shelves)
-        if shelves and aligned(tree.size) > free:
-            return False
-        self._open_shelf(tree, free)
-        return True
+    def _refill_shelves(self) -> None:
+        """Each shelf costs an attention call, so a free row goes to any tree that suits it."""
+        room = self.limits.drafts - len(self.running)
+        for shelf, rows in self._shelves().items():
+            free = set(range(shelf.rows)) - {row.index for row in rows}
+            for tree in list(self._waiting) if free else ():
+                if free and len(tree.branches) <= room and _suits(tree, shelf.capacity):
+                    shelf.clear(index := free.pop())
+                    self._place(tree, shelf, index)
+                    room -= len(tree.branches)
 
-    def _open_shelf(self, first: Tree, free: int) -> None:
-        trees, capacity = [first], aligned(first.size)
-        room = self.limits.drafts - len(self.running) - len(first.branches)
-        for tree in list(self._waiting)[1:]:
-            wider = max(capacity, aligned(tree.size))
-            fits = wider * (len(trees) + 1) <= min(free, self.limits.shelf_tokens)
-            if (
-                fits
-                and len(tree.branches) <= room
-                and all(_suits(t, wider) for t in [*trees, tree])
-            ):
-                trees, capacity, room = [*trees, tree], wider, room - len(tree.branches)
-        shelf = Shelf(len(trees), capacity)
+    def _open_shelf(self) -> bool:
+        """Shelve the tree that has waited longest, and others like it, if there is room."""
+        first = self._waiting[0]
+        # A lone turn is likely to be live, so half the memory is left for keeping its like.
+        budget = self.limits.tokens if len(first.branches) > 1 else self.limits.tokens // 2
+        free = budget - sum(shelf.size for shelf in self._shelves())
+        room = self.limits.drafts - len(self.running)
+        # Taking each scrap of room as it comes would end in many shelves of one row.
+        cells_wanted = max(aligned(first.size), budget // 8)
+        room_wanted = max(len(first.branches), self.limits.drafts // 8)
+        if self._rows and (free < cells_wanted or room < room_wanted):
+            return False
+        trees = _shelf_mates(list(self._waiting), min(free, self.limits.shelf_tokens), room)
+        shelf = Shelf(len(trees), aligned(max(tree.size for tree in trees)))
         for index, tree in enumerate(trees):
             self._place(tree, shelf, index)
         self._forget_to_fit()
-
-    def _has_room_for(self, tree: Tree) -> bool:
-        return not self._rows or len(self.running) + len(tree.branches) <= self.limits.drafts
+        return True
 
     def _place(self, tree: Tree, shelf: Shelf, index: int) -> None:
         row = Row(tree, shelf, index)
@@ -146,6 +138,17 @@ class SharedPrefixPath:
 def _key(tree: Tree) -> tuple[str, int]:
     request = tree.branches[0].draft.request
     return request.dialogue, request.repeat
+
+
+def _shelf_mates(waiting: list[Tree], cells: int, drafts: int) -> list[Tree]:
+    mates = waiting[:1]
+    for tree in waiting[1:]:
+        more = [*mates, tree]
+        capacity = aligned(max(mate.size for mate in more))
+        fits = capacity * len(more) <= cells and sum(len(mate.branches) for mate in more) <= drafts
+        if fits and all(_suits(mate, capacity) for mate in more):
+            mates = more
+    return mates
 
 
 def _suits(tree: Tree, capacity: int) -> bool:
