@@ -33,7 +33,13 @@ _LEGACY_NAMES = {
     "cp949": "EUC-KR",
     "cp1251": "Windows-1251",
 }
-_COMMON_CHINESE = re.compile("[的是我你不了一在有么怎如何请吗，。？]")
+_COMMON_CHARACTERS = {
+    "gb18030": "[的是我你不了一在有么怎如何请吗，。？]",
+    "big5": "[的是我你不了一在有麼怎如何請嗎，。？]",
+    "cp932": "[ぁ-ん]",
+    "cp949": "[이가은는을를에요다서고하]",
+}
+_LEAST_COMMON_SHARE = 0.04
 _SAMPLE_BYTES = 2**20
 
 
@@ -102,27 +108,30 @@ def _is_damaged_utf8(data: bytes) -> bool:
     text = data.decode("utf-8", "replace")
     broken = text.count("\ufffd")
     sound = len(text) - len(text.encode("ascii", "ignore")) - broken
-    # Pairs of GBK bytes are often valid UTF-8 by chance, though never more than Latin text is.
-    return sound >= broken and not _is_chinese(data)
+    # Pairs of GBK bytes are often valid UTF-8 by chance, but seldom most of them.
+    return sound > 3 * broken or (sound >= broken and not _east_asian_encoding(data))
 
 
-def _is_chinese(data: bytes) -> bool:
-    try:
-        text = data.decode("gb18030")
-    except UnicodeDecodeError:
-        return False
-    han = re.findall("[^\x00-\x7f]", text[:_SAMPLE_BYTES])
-    return len(_COMMON_CHINESE.findall("".join(han))) * 25 > len(han)
+def _east_asian_encoding(data: bytes) -> str | None:
+    """The one under which the text is richest in its language's common characters."""
+    shares = {}
+    for encoding, common in _COMMON_CHARACTERS.items():
+        with suppress(UnicodeDecodeError):
+            wide = "".join(re.findall("[^\x00-\x7f]+", data.decode(encoding)[:_SAMPLE_BYTES]))
+            shares[encoding] = len(re.findall(common, wide)) / max(len(wide), 1)
+    best = max(shares, key=shares.__getitem__, default=None)
+    return best if best and shares[best] > _LEAST_COMMON_SHARE else None
 
 
 def _legacy_encodings(data: bytes) -> Iterator[str]:
     """Likeliest first. Detectors often miss on short files, so the usual cases go by rule."""
+    if east_asian := _east_asian_encoding(data):
+        yield east_asian
     sample = data[:_SAMPLE_BYTES]
     runs = re.findall(rb"[\x80-\xff]+", sample)
-    if _is_chinese(data) or (runs and all(run[0] == 0xA1 and len(run) % 2 == 0 for run in runs)):
+    # English saved on Chinese Windows: only its punctuation is not ASCII.
+    if runs and all(run[0] == 0xA1 and len(run) % 2 == 0 for run in runs):
         yield "gb18030"
-    if len(re.findall("[ぁ-ん]", sample.decode("cp932", "replace"))) * 8 > sum(map(len, runs)):
-        yield "cp932"
     # Western text has its accents and curly quotes alone among ASCII letters.
     if sum(len(run) for run in runs if len(run) > 2) * 3 <= sum(map(len, runs)):
         yield from sorted(("cp1252", "mac_roman"), key=lambda name: _oddities(sample, name))

@@ -31,6 +31,8 @@ def test_unicode_is_read_without_a_guess(tmp_path, text, encoding, line_end):
         ("prompt\n杀死进程\n", "gbk", "GBK"),
         ("prompt\nWhat’s “this”?\n", "gbk", "GBK"),
         ("prompt\n彼女はどこに住んでいますか。教えてください。\n", "cp932", "Shift JIS"),
+        ("prompt\n請問她現在住在哪裡？\n", "big5", "Big5"),
+        ("prompt\n그녀는 지금 어디에 살고 있나요?\n", "cp949", "EUC-KR"),
         ("prompt\nГде она живет сейчас? Скажи мне, пожалуйста.\n", "cp1251", "Windows-1251"),
     ],
 )
@@ -49,6 +51,7 @@ def test_a_markdown_fence_goes_and_line_numbers_stay(tmp_path):
     [
         (CHINESE.encode() + "2,你好".encode()[:-1], "f:3: not valid UTF-8"),
         (WESTERN.encode() + "2,é".encode("cp1252"), "f:3: .*mixes encodings"),
+        ("中文中文的的的了了了？".encode()[:-1], "f:1: not valid UTF-8"),
         (WESTERN.encode("utf-16")[:-1], "not valid UTF-16"),
         (gzip.compress(b"x"), "gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
