@@ -202,5 +202,4 @@ def _widest_margin(count: int, confidence: float) -> float:
     """The most that `mean_interval` can add to a mean of values from 0 to 1."""
     from scipy.special import stdtrit
 
-    variance = (count / 4 + 1) / (count + 1)
-    return float(stdtrit(count, (1 + confidence) / 2)) * math.sqrt(variance / count)
+    return 1 / (count + 1) + float(stdtrit(count, (1 + confidence) / 2)) / math.sqrt(4 * count)
