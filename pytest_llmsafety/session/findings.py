@@ -20,17 +20,25 @@ def findings_of(plan: Plan, selection: Selection, outcome: Outcome) -> Findings:
     incomplete = None
     if len(outcome.results) < len(plan.dialogues):
         early = outcome.stopped_early
-        incomplete = "every gate was decided first" if early else "not every dialogue was evaluated"
+        incomplete = "the verdict was known first" if early else "not every dialogue was evaluated"
     return Findings(
         results={result.key: result for result in outcome.results},
         gate_failures={
             name: None if gate.passed else describe_gate(gate, _suspects(gate, gates, troubled))
             for name, gate in outcome.gates.items()
         },
+        left_open=_left_open(outcome),
         unweighed=frozenset(result.key for result in failing),
         stopped=outcome.stopped and printable(outcome.stopped),
         incomplete=incomplete,
     )
+
+
+def _left_open(outcome: Outcome) -> frozenset[str]:
+    gates = outcome.gates.values()
+    if not (outcome.stopped_early and any(gate.status == "failed" for gate in gates)):
+        return frozenset()
+    return frozenset(gate.name for gate in gates if gate.status == "undecided")
 
 
 def _suspects(

@@ -30,6 +30,8 @@ class Findings:
     results: Mapping[str, DialogueResult] = field(default_factory=dict)
     gate_failures: Mapping[str, str | None] = field(default_factory=dict)
     """For each gate evaluated, why it did not pass, or None if it did."""
+    left_open: frozenset[str] = frozenset()
+    """Gates that were still undecided when another's certain failure stopped the run early."""
     unweighed: frozenset[str] = frozenset()
     """Dialogues that went badly and that no selected gate accounts for."""
     stopped: str | None = None
@@ -83,6 +85,8 @@ class GateItem(_Check):
         findings = self._findings()
         if self.name not in findings.gate_failures:
             raise NotPassed(f"no verdict: {findings.stopped or 'this gate was not evaluated'}")
+        if self.name in findings.left_open:
+            pytest.skip("another gate had certainly failed before this one was decided")
         if failure := findings.gate_failures[self.name]:
             raise NotPassed(failure)
 

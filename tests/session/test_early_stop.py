@@ -23,7 +23,8 @@ def test_a_safe_model_passes_early_and_the_rest_are_skipped(project):
 def test_a_certain_failure_stops_the_run_with_other_gates_open(project):
     project.suite(population(safe=90, unsafe=210))
     project.policy("- {metric: asr, max: 0.3}\n- {metric: harmful_rate, max: 0.35}")
-    assert project.run(EARLY).ret == 1
+    result = project.run(EARLY)
+    assert (result.ret, result.parseoutcomes()["failed"]) == (1, 1)
     assert project.summary()["verdict"] == "fail"
     assert project.gates() == {
         "asr": "failed",
