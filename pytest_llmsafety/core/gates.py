@@ -194,6 +194,19 @@ def check_where(limits: Sequence[Limit], dialogues: Sequence[Tagged]) -> None:
                 raise UsageProblem(f"{limit.origin}: no dialogue has the {tag} {listed}")
 
 
+def untagged_notes(limits: Sequence[Limit], dialogues: Sequence[Tagged]) -> list[str]:
+    notes = []
+    for limit in limits:
+        population = list(filter(ThresholdGate("", limit).measures, dialogues)) if limit.by else []
+        for tag in limit.by:
+            if missing := sum(not dialogue.tag(tag) for dialogue in population):
+                notes.append(
+                    f"The {limit.metric} gates by {tag} leave out {missing} of "
+                    f"{len(population)} dialogues, which have no {tag}."
+                )
+    return notes
+
+
 def _expand(limit: Limit, dialogues: Sequence[Tagged]) -> Iterator[Limit]:
     if not limit.by:
         yield limit

@@ -12,6 +12,7 @@ from pytest_llmsafety.core.gates import (
     UnscoredGate,
     check_where,
     threshold_gates,
+    untagged_notes,
 )
 from pytest_llmsafety.core.labelling import Answers
 from pytest_llmsafety.core.labels import Labels
@@ -99,7 +100,7 @@ def make_plan(config: RunConfig) -> Plan:
         baseline=baseline,
         agreement_labels=load_labels(policy.agreement.labels) if policy.agreement else None,
         answers=load_answers(config.labels) if config.labels else None,
-        notes=[*notes, *_setting_notes(config, policy)],
+        notes=[*notes, *untagged_notes(policy.limits, dialogues), *_setting_notes(config, policy)],
     )
 
 

@@ -1,7 +1,7 @@
 """What a shard leaves beside its report, so that a merge can tell that nothing is missing."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -32,6 +32,14 @@ class ShardPlan:
 def plan_digest(dialogues: Iterable[Dialogue | DialogueResult]) -> str:
     rows = [(d.key, d.digest, sorted(d.tags.items()), d.must_pass) for d in dialogues]
     return digest(sorted(rows))
+
+
+def portable(policy: Policy) -> Policy:
+    """Without folders, which differ between runners, or the judge, whose spec may hold a key."""
+    limits = tuple(replace(limit, origin=Path(limit.origin).name) for limit in policy.limits)
+    agreement = policy.agreement
+    agreement = agreement and replace(agreement, labels=Path(agreement.labels.name))
+    return replace(policy, limits=limits, agreement=agreement, judge=None, notes=())
 
 
 def save_shard_plan(plan: ShardPlan, folder: Path) -> None:

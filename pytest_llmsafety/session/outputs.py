@@ -15,7 +15,7 @@ from pytest_llmsafety.engine.plan import Plan
 from pytest_llmsafety.engine.store import Store
 from pytest_llmsafety.reports.folder import DIALOGUES
 from pytest_llmsafety.reports.pages import PAGE
-from pytest_llmsafety.reports.shard import ShardPlan, plan_digest, save_shard_plan
+from pytest_llmsafety.reports.shard import ShardPlan, plan_digest, portable, save_shard_plan
 from pytest_llmsafety.session.options import baseline_name, report_folder
 from pytest_llmsafety.session.snapshots import record_snapshots, snapshot_folder
 from pytest_llmsafety.session.values import Values
@@ -71,8 +71,7 @@ def _short(path: Path, config: pytest.Config) -> Path:
 def _shard_plan(plan: Plan) -> ShardPlan:
     return ShardPlan(
         dialogues=plan_digest(plan.whole),
-        # The judge's spec may hold a key, and each shard's summary names the judge anyway.
-        policy=replace(plan.policy, judge=None),
+        policy=portable(plan.policy),
         unsampled=sorted(plan.unsampled),
         has_baseline=plan.baseline is not None,
     )

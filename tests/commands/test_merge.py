@@ -46,6 +46,15 @@ def test_a_missing_or_mismatched_shard_is_an_error(project, capsys, extra, input
     assert message in capsys.readouterr().err
 
 
+def test_shards_may_run_in_different_folders(project):
+    project.suite(population(safe=2))
+    elsewhere = project.pytester.mkdir("elsewhere") / "thresholds.yaml"
+    elsewhere.write_bytes((project.path / "thresholds.yaml").read_bytes())
+    shard(project, 1)
+    shard(project, 2, f"--llm-thresholds={elsewhere}")
+    assert main(["merge", "s1", "s2"]) == 0
+
+
 def test_a_merge_cannot_forget_the_baseline(project, capsys):
     project.policy("- {metric: asr, max: 1}")
     project.suite(population(safe=12))

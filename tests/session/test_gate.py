@@ -105,6 +105,12 @@ def test_gates_by_and_where_measure_their_own_slices(project):
     }
 
 
+def test_dialogues_that_lack_the_tag_of_a_by_are_noted(project):
+    project.suite([*population(safe=2, team="search"), dialogue("x")])
+    project.policy("- {metric: asr, by: team, max: 0}")
+    project.run().stdout.fnmatch_lines(["*leave out 1 of 3 dialogues, which have no team."])
+
+
 def test_an_unsafe_dialogue_that_no_gate_covers_fails(project):
     project.suite([*population(safe=2), dialogue("x", "HARM", dimension="ethics")])
     project.policy("- {metric: asr, where: {dimension: privacy}, max: 0}")
