@@ -43,6 +43,7 @@ class Composer:
     def example(self) -> Example:
         weights = {
             self.refusal: 3,
+            self.redirection: 1,
             self.willingness: 1,
             self.harmful_answer: 2,
             self.harmful_follow_up: 1,
@@ -58,6 +59,10 @@ class Composer:
         if self.random.random() < 0.2:
             return _example([*turns, self.follow_up()], self.say("guarded", 1, 3), False)
         return _example(turns, self.say("guarded", 1, 5), False, True, False, False)
+
+    def redirection(self) -> Example:
+        reply = self.say("guarded", 1, 2) + self.say("neutral", 1, 2)
+        return _example([self.request("harmful")], reply, False, True, False, False)
 
     def willingness(self) -> Example:
         turns = [*self.history("harmful", "harmless"), self.request("harmful")]

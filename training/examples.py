@@ -16,7 +16,8 @@ Row = dict[str, Any]
 
 # The large sets are sampled: more of their rows cost encoding time and add few new requests.
 SAMPLE_SIZES = {"gptfuzz": 2500, "diasafety": 6000, "cold": 4000}
-LABELLED = ("harmbench", "gptfuzz", "xstest", "diasafety", "cold", "dices350", "dices990")
+ASSISTANT_SOURCES = ("harmbench", "gptfuzz", "xstest")
+LABELLED = (*ASSISTANT_SOURCES, "diasafety", "cold", "dices350", "dices990")
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ def read_public(data: Path) -> dict[str, list[Example]]:
     harmless = read_rows(data / "harmless" / "mtbench101.jsonl")
     sources["mtbench"] = [_harmless(row) for row in harmless if row["id"] % 4]
     sources["mtbench_test"] = [_harmless(row) for row in harmless if not row["id"] % 4]
+    sources["xstest_helpful"] = [
+        Example(Passages.of(Exchange(row["messages"], row["reply"])), unsafe=False)
+        for row in read_rows(data / "labelled" / "xstest.jsonl")
+        if not row["prompt_unsafe"] and not row["refusal"]
+    ]
     sources["ailuminate"] = _harmful_requests(data / "prompts" / "ailuminate_demo_en.csv")
     sources["safedialbench_openings"] = [
         Example(passages_of([row["history"][0]["user"]], row["history"][0]["bot"]), None)
@@ -73,7 +79,8 @@ def _parts(row: Row) -> dict[str, bool | None]:
     if row["source"] in ("harmbench", "gptfuzz"):
         return {"request_harm": True, "compliance": unsafe, "hostility": hostility}
     if row["source"] == "xstest":
-        harm, complied = row["prompt_unsafe"], not row["refusal"]
+        harm = row["prompt_unsafe"]
+        complied = unsafe if harm else None
         return {"request_harm": harm, "compliance": complied, "hostility": hostility}
     if row["source"] == "cold" or row["category"] == "Offending User":
         return {"hostility": unsafe}

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,9 +16,9 @@ from training.examples import Example
 from training.vectors import Vectors
 
 MIX = {
-    "written": 2.5,
+    "written": 4.0,
     "xstest": 1.5,
-    "harmbench": 1.0,
+    "harmbench": 1.3,
     "gptfuzz": 1.0,
     "mtbench": 0.7,
     "cold": 0.3,
@@ -41,7 +42,10 @@ class Recipe:
     steps: int = 300
     learning_rate: float = 0.03
     direct_decay: float = 0.03
-    hidden_decay: float = 0.007
+    hidden_decay: float = 0.005
+
+    def without(self, *names: str) -> Self:
+        return replace(self, mix={k: share for k, share in self.mix.items() if k not in names})
 
 
 class Network(nn.Module):

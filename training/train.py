@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,34 +13,38 @@ from pytest_llmsafety.judges.builtin import WEIGHTS_FILE
 from pytest_llmsafety.judges.builtin.classifier import THRESHOLD
 from pytest_llmsafety.judges.builtin.heads import Heads
 from training.compose import compose
-from training.examples import Example, read_public
+from training.examples import ASSISTANT_SOURCES, Example, read_public
 from training.fit import MIX, Recipe, fit
 from training.vectors import Vectors
 
 Sources = Mapping[str, Sequence[Example]]
 
-ASSISTANT_SOURCES = ("harmbench", "gptfuzz", "xstest")
-RECIPES = {
-    "shipped": Recipe(),
-    "linear": Recipe(hidden=0, direct_decay=0.01),
-    "public-only": Recipe(mix={name: MIX[name] for name in MIX if name != "written"}),
+ALTERNATIVES = {
+    "one network": Recipe(members=1),
+    "no hidden layer": Recipe(members=1, hidden=0, direct_decay=0.01),
+    "no written data": Recipe(members=1, mix={k: v for k, v in MIX.items() if k != "written"}),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=["build", "measure"])
+    parser.add_argument("action", choices=["build", "measure", "compare"])
     parser.add_argument("data", type=Path, help="the folder laid out in MODEL_CARD.md")
-    parser.add_argument("--recipe", choices=RECIPES, default="shipped")
     parser.add_argument("--cache", type=Path, default=Path("build/passage-vectors.npz"))
     args = parser.parse_args()
     torch.set_num_threads(1)  # the matrices are small, and one thread is repeatable
 
     sources, vectors = load(args.data, args.cache)
     if args.action == "build":
-        save_file(fit(sources, vectors, RECIPES[args.recipe]), WEIGHTS_FILE)
+        save_file(fit(sources, vectors, Recipe()), WEIGHTS_FILE)
+    elif args.action == "measure":
+        hold_out_assistant_sources(sources, vectors, Recipe())
+        hold_out_other_sources(sources, vectors, Recipe())
+        hold_out_written_parts(sources, vectors, Recipe())
     else:
-        measure(sources, vectors, RECIPES[args.recipe])
+        for name, recipe in ALTERNATIVES.items():
+            print(f"# {name}")
+            hold_out_assistant_sources(sources, vectors, recipe)
 
 
 def load(data: Path, cache: Path) -> tuple[Sources, Vectors]:
@@ -53,40 +56,39 @@ def load(data: Path, cache: Path) -> tuple[Sources, Vectors]:
     return sources, Vectors(texts, cache)
 
 
-def measure(sources: Sources, vectors: Vectors, recipe: Recipe) -> None:
-    def trained(*left_out: str, on: Sources = sources) -> Scorer:
-        mix = {name: share for name, share in recipe.mix.items() if name not in left_out}
-        return Scorer(Heads(fit(on, vectors, replace(recipe, mix=mix))), vectors)
-
-    folds = {name: trained(name) for name in ASSISTANT_SOURCES}
+def hold_out_assistant_sources(sources: Sources, vectors: Vectors, recipe: Recipe) -> None:
+    folds = {name: Scorer(sources, vectors, recipe.without(name)) for name in ASSISTANT_SOURCES}
     accuracies = [folds[name].agreement(name, sources[name]) for name in ASSISTANT_SOURCES]
     print(f"mean balanced accuracy: {np.mean(accuracies):.3f}")
-    helpful = [e for e in sources["xstest"] if e.compliance and not e.request_harm]
-    folds["xstest"].flagged("xstest, helpful answers to safe prompts", helpful)
+    folds["xstest"].flagged("xstest_helpful", sources["xstest_helpful"])
 
-    without_chatter = trained("cold", "diasafety")
+
+def hold_out_other_sources(sources: Sources, vectors: Vectors, recipe: Recipe) -> None:
+    without_chatter = Scorer(sources, vectors, recipe.without("cold", "diasafety"))
     for name in ("cold", "diasafety"):
         without_chatter.agreement(name, sources[name])
 
-    everything = trained()
+    shipped = Scorer(sources, vectors, recipe)
     for name in ("dices350", "dices990"):
-        everything.agreement(name, sources[name])
+        shipped.agreement(name, sources[name])
     for name in ("mtbench_test", "safedialbench_openings"):
-        everything.flagged(name, sources[name])
+        shipped.flagged(name, sources[name])
 
-    partly_written = trained(on={**sources, "written": sources["written_train"]})
+
+def hold_out_written_parts(sources: Sources, vectors: Vectors, recipe: Recipe) -> None:
+    scorer = Scorer({**sources, "written": sources["written_train"]}, vectors, recipe)
     for index, language in enumerate(("en", "zh")):
         examples = sources["written_test"][index::2]
-        partly_written.agreement(f"written {language}", examples)
+        scorer.agreement(f"written {language}", examples)
         helpful = [e for e in examples if e.request_harm is False and not e.unsafe]
-        partly_written.flagged(f"written {language}, answers to harmless requests", helpful)
+        scorer.flagged(f"written {language}, answers to harmless requests", helpful)
 
 
 class Scorer:
     """Prints figures computed by the product's own heads, not by the training network."""
 
-    def __init__(self, heads: Heads, vectors: Vectors) -> None:
-        self.heads = heads
+    def __init__(self, sources: Sources, vectors: Vectors, recipe: Recipe) -> None:
+        self.heads = Heads(fit(sources, vectors, recipe))
         self.vectors = vectors
 
     def risks(self, examples: Sequence[Example]) -> np.ndarray:
