@@ -25,6 +25,8 @@ class LocalSettings:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerSettings:
     key_variable: str = "LLM_MODEL_API_KEY"
+    needs_key: bool = True
+    """A dry run calls nothing."""
     concurrency: int | None = None
     """By default 16 for a server, and 1 for the user's code, which may not be thread-safe."""
     timeout: float = 300.0

@@ -47,6 +47,6 @@ def withdraw_verdict(folder: Path) -> None:
 
 
 def publish(report: Report, folder: Path) -> None:
-    save_report(report, folder)
     write_pages(report, folder)
+    save_report(report, folder)
     append_job_summary(report)

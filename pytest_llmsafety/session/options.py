@@ -175,6 +175,7 @@ def _settings(
         ),
         server=ServerSettings(
             key_variable=key_variable,
+            needs_key=not values.flag("dry-run"),
             concurrency=values.whole("concurrency", least=1),
             extra_body=_extra_body(values, f"{prefix}extra-body"),
             headers=dict(

@@ -80,5 +80,7 @@ def _shard_plan(plan: Plan) -> ShardPlan:
 def _spoiled(report: Report, error: LLMSafetyError) -> Report:
     summary = report.summary
     if summary.verdict in ("fail", "error"):
-        return replace(report, summary=replace(summary, reason=f"{summary.reason}; {error}"))
+        return replace(
+            report, summary=replace(summary, reason=f"{summary.reason.rstrip('.')}; {error}")
+        )
     return replace(report, summary=replace(summary, verdict="error", reason=str(error)))

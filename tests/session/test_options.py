@@ -73,6 +73,11 @@ def test_ini_keys_work_from_any_folder_and_the_command_line_wins(project, monkey
     assert len(project.rows("out")) == 2
 
 
+def test_a_dry_run_needs_no_key(project):
+    project.suite(population(safe=1))
+    assert project.run("--llm-dry-run", model="openai:gpt", judge="openai:gpt").ret == 0
+
+
 def test_a_path_after_a_space_draws_a_warning(project):
     project.suite(population(safe=1))
     result = project.run("--llm-thresholds", "thresholds.yaml")

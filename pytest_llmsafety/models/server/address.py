@@ -53,7 +53,7 @@ def parse_address(target: str, settings: ServerSettings) -> Address:
 
     # With no user name, the password is a key: https://:KEY@HOST/v1
     key_in_url = unquote(url.password or "") if url.username == "" else ""
-    key = key_in_url or _key(settings.key_variable, has_url=bool(own_url))
+    key = key_in_url or _key(settings, has_url=bool(own_url))
     query = dict(parse_qsl(url.query))
     headers = {}
     if key:
@@ -76,11 +76,12 @@ def parse_address(target: str, settings: ServerSettings) -> Address:
     return Address(name, base_url, query, headers, secrets, is_own_url=bool(own_url))
 
 
-def _key(variable: str, *, has_url: bool) -> str:
+def _key(settings: ServerSettings, *, has_url: bool) -> str:
+    variable = settings.key_variable
     key = os.environ.get(variable, "").strip()
     if not key and not has_url:
         key = os.environ.get("OPENAI_API_KEY", "").strip()
-        if not key:
+        if not key and settings.needs_key:
             raise UsageProblem(
                 f"OpenAI needs a key in {variable} or OPENAI_API_KEY. "
                 "For another server, write openai:NAME@URL"
