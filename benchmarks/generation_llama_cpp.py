@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
-import torch
 from generation_methods import Measurement, peak_resident_bytes
 from safetensors.torch import load_file
 
@@ -93,7 +92,7 @@ def run_slot(url, workload, slot, dialogues):
 
 
 def write_gguf(checkpoint, target):
-    """Convert a Llama-shaped model with a byte-level BPE tokenizer, keeping 16 bits."""
+    """Convert a Llama-shaped model with a byte-level BPE tokenizer, to float16."""
     import gguf
 
     config = checkpoint.config
@@ -117,11 +116,7 @@ def write_gguf(checkpoint, target):
             if count := heads.get(name.split(".")[-2]):
                 # llama.cpp rotates neighbouring pairs, where transformers rotates halves.
                 weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).reshape(weight.shape)
-            if weight.ndim == 1:
-                writer.add_tensor(name, weight.float().numpy())
-            else:
-                raw = weight.bfloat16().view(torch.uint8).numpy()
-                writer.add_tensor(name, raw, raw_dtype=gguf.GGMLQuantizationType.BF16)
+            writer.add_tensor(name, (weight.float() if weight.ndim == 1 else weight.half()).numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
