@@ -11,6 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 _LOG_EVERY = 30.0
 _FIRST_LOG_AFTER = 2.0
 _REDRAW_EVERY = 0.2
+# The first replies of a batch come long after the start, and all but together.
+_FEWEST_FOR_A_PACE = 10
 
 
 @dataclass(slots=True)
@@ -22,7 +24,7 @@ class _Stage:
     def describe(self, total: int, now: float) -> str:
         text = f"{self.done}/{total}"
         # Stored answers take no time, so they say nothing about the pace.
-        if self.worked and self.done < total:
+        if self.worked >= _FEWEST_FOR_A_PACE and self.done < total:
             left = (now - self.began) / self.worked * (total - self.done)
             text += f", about {timedelta(seconds=round(left))} left"
         return text

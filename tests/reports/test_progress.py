@@ -18,6 +18,7 @@ def test_the_time_left_follows_the_work_done_and_not_what_was_stored(monkeypatch
     with ProgressDisplay(100, stream) as progress:
         for _ in range(50):
             progress.advance("replies", worked=False)
-        now += 10
-        progress.advance("replies", worked=True)
-    assert "51/100, about 0:08:10 left" in stream.getvalue()
+        for _ in range(10):
+            now += 30
+            progress.advance("replies", worked=True)
+    assert "60/100, about 0:20:00 left" in stream.getvalue()
