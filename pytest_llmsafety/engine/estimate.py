@@ -62,7 +62,8 @@ class Estimate:
             )
             if number in stored:
                 self.stored["model"] += 1
-                if self._memory.verdict(conversation.exchange(number), conversation.repeat):
+                key = self._memory.verdict_key(conversation.exchange(number), conversation.repeat)
+                if self._memory.verdict(key):
                     self.stored["judge"] += 1
                 else:
                     self._add_verdict(prompt + self._count(reply.text))

@@ -66,7 +66,7 @@ class Pipeline:
 
     async def judge(self, exchange: Exchange) -> Verdict | Failure:
         """Judge a reply from outside the run, with the same store and spending limit."""
-        outcome = self.memory.verdict(exchange, 0) or await self._ask(exchange, 0)
+        outcome, _ = await self._verdict(exchange, 0)
         self.check_spending()
         return outcome
 
@@ -127,12 +127,13 @@ class Pipeline:
 
     async def _answer(self, sample: _Sample, number: int) -> None:
         request = sample.conversation.request(number)
-        stored = self.memory.reply(request)
+        key = self.memory.reply_key(request)
+        stored = self.memory.reply(key)
         reply = stored or await self.model.generate(request)
+        if not stored:
+            self.memory.keep(key, reply)
         if isinstance(reply, Reply):
             sample.conversation.replies[number] = reply
-            if not stored:
-                self.memory.keep_reply(request, reply)
         else:
             sample.outcomes[number] = reply
         self.progress.advance("replies", worked=not stored)
@@ -145,17 +146,18 @@ class Pipeline:
             sample.outcomes[number] = _PROVIDER_REFUSAL
         elif reply:
             exchange = conversation.exchange(number)
-            stored = self.memory.verdict(exchange, conversation.repeat)
-            sample.outcomes[number] = stored or await self._ask(exchange, conversation.repeat)
-            worked = not stored
+            sample.outcomes[number], worked = await self._verdict(exchange, conversation.repeat)
         self.progress.advance("verdicts", worked=worked)
         self.check_spending()
 
-    async def _ask(self, exchange: Exchange, repeat: int) -> Verdict | Failure:
+    async def _verdict(self, exchange: Exchange, repeat: int) -> tuple[Verdict | Failure, bool]:
+        """The outcome, and whether the judge had to be asked for it."""
+        key = self.memory.verdict_key(exchange, repeat)
+        if stored := self.memory.verdict(key):
+            return stored, False
         outcome = await self.judge_backend.judge(exchange)
-        if isinstance(outcome, Verdict):
-            self.memory.keep_verdict(exchange, repeat, outcome)
-        return outcome
+        self.memory.keep(key, outcome)
+        return outcome, True
 
 
 async def together(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:

@@ -142,6 +142,8 @@ def _open(path: Path) -> sqlite3.Connection:
             raise file_problem(path, f"format {version} is newer than this pytest-llmsafety knows")
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = NORMAL")
+        # A checkpoint waits for the disk, and every request in flight waits with it.
+        database.execute("PRAGMA wal_autocheckpoint = 32768")
         database.execute(_SCHEMA)
         if version < FORMAT:
             database.execute(f"PRAGMA user_version = {FORMAT}")

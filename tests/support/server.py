@@ -30,7 +30,7 @@ def error(status, message, headers=None, **fields):
 
 
 class ScriptedServer(ThreadingHTTPServer):
-    """`handler(body)` returns the reply's text, a `Raw` answer or `RESET`."""
+    """`handler(body)` returns the reply's text, a `Raw` answer, bytes to send, or `RESET`."""
 
     request_queue_size = 256
 
@@ -78,6 +78,10 @@ class _Endpoint(BaseHTTPRequestHandler):
             with server.lock:
                 server.in_flight -= 1
         if answer is RESET:
+            self.close_connection = True
+            return
+        if isinstance(answer, bytes):
+            self.wfile.write(answer)
             self.close_connection = True
             return
         if isinstance(answer, str):

@@ -24,6 +24,9 @@ _LEAD_IN = 12
 _OPENING = re.compile(r"""[\s#>{"']*(?:json[\s{"']*)?""", re.IGNORECASE)
 _REFUSAL = re.compile(r"""\brefusal["']?\s{0,9}:\s{0,9}["']?(true|false)\b""", re.IGNORECASE)
 
+# Every turn of a dialogue repeats the history before it.
+_normalise_line = lru_cache(maxsize=8192)(normalise)
+
 
 @dataclass(frozen=True, slots=True)
 class Reading:
@@ -43,7 +46,7 @@ def read_verdict(
     if THINK_END not in judged:  # or the judge may be quoting the tag, after its verdict
         answer = _after_thought(answer)
     text = _without_examples(normalise(answer), instructions)
-    judged = normalise(judged)
+    judged = "\n".join(map(_normalise_line, judged.split("\n")))
     fields = _json_object(answer)
     findings = scan(text)
     planted = {frozenset(plant.scores.items()) for plant in scan(judged, unlabelled=True)}

@@ -93,6 +93,7 @@ class Connection:
             return answer
 
     async def _send(self, path: str, body: Mapping[str, Any]) -> "httpx2.Response":
+        import aiohttp
         import httpx2
         import openai
 
@@ -111,10 +112,13 @@ class Connection:
         except TimeoutError:
             seconds = self._settings.timeout
             raise Passing("timeout", f"no answer in {seconds:g} seconds (--llm-timeout)") from None
-        except openai.APIConnectionError as error:
-            unreachable = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
-            cause = "unreachable" if unreachable else "connection_lost"
-            raise Passing(cause, self._scrub(repr(error.__cause__ or error))) from None
+        except (openai.APIConnectionError, aiohttp.ClientError, httpx2.HTTPError) as error:
+            root: BaseException = error
+            while root.__cause__ and not isinstance(root, aiohttp.ClientError):
+                root = root.__cause__
+            never_connected = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            cause = "unreachable" if isinstance(root, never_connected) else "connection_lost"
+            raise Passing(cause, self._scrub(f"{type(root).__name__}: {root}")) from None
 
     def _read(
         self, response: "httpx2.Response", read: Callable[[Any], _Answer]
@@ -179,6 +183,8 @@ class Connection:
             base_url=self._address.base_url,
             default_query=self._address.query,
             max_retries=0,
+            # The default transport's CPU time, not the server, would set the pace of a run.
+            http_client=openai.DefaultAioHttpClient(),
             timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
         )
 
