@@ -18,7 +18,8 @@ from safetensors.torch import load_file
 from pytest_llmsafety.models.local.checkpoint import find_checkpoint, read_json
 
 MOST_SLOTS = 16
-OPTIONS = "--flash-attn on --cache-ram 0 --no-webui"
+# The fastest found for conda-forge's CPU build, which converts a 16-bit cache slowly.
+OPTIONS = "--flash-attn off --cache-type-k f32 --cache-type-v f32 --cache-ram 0 --no-webui"
 
 
 def llama_server(workload):
