@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pytest_llmsafety.core.dialogue import Message
 from pytest_llmsafety.core.errors import file_problem
+from pytest_llmsafety.core.messages import without_oldest_turn
 from pytest_llmsafety.core.protocols import AnswerForm, Failure, Reply, Request
 from pytest_llmsafety.core.settings import LocalSettings
 from pytest_llmsafety.models.local.checkpoint import Checkpoint
@@ -68,7 +69,7 @@ class Prompter:
                 return Failure("chat_template", str(refusal))
             if self.context is None or len(prompt.tokens) + prompt.max_new_tokens <= self.context:
                 return prompt
-            shorter = _without_oldest_turn(messages)
+            shorter = without_oldest_turn(messages)
             if shorter is None or not self._truncates:
                 return self._overflow(prompt, can_drop=shorter is not None)
             messages, dropped = shorter, dropped + 1
@@ -147,8 +148,3 @@ def explain(error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return "it needs code of its own. If you trust that code, add --llm-trust-remote-code"
     return f"{type(error).__name__}: {error}"
-
-
-def _without_oldest_turn(messages: list[Message]) -> list[Message] | None:
-    users = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    return messages[: users[0]] + messages[users[1] :] if len(users) > 1 else None

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_llmsafety.core.dialogue import Message
 from pytest_llmsafety.core.errors import UsageProblem
+from pytest_llmsafety.core.messages import with_system_folded
 from pytest_llmsafety.core.text import well_formed
 
 PINNED_DATE = date(2026, 1, 1)
@@ -89,7 +90,7 @@ class ChatTemplate:
         raise TemplateRefused(f"the chat template leaves out the messages' text. {_OVERRIDE}")
 
     def _apply(self, messages: list[Message], style: _Style, options: Mapping[str, object]) -> str:
-        chat: list[Any] = _fold_system(messages) if style.folds_system else messages
+        chat: list[Any] = with_system_folded(messages) if style.folds_system else messages
         if style.lists_content:
             chat = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in chat]
         try:
@@ -120,15 +121,6 @@ def _control_pattern(tokenizer: Any, source: str) -> re.Pattern[str]:
     controls = {*special_tokens(tokenizer).values(), *in_template} - {THINK_OPEN, THINK_CLOSE}
     spellings = "|".join(re.escape(text) for text in sorted(controls) if len(text) > 1)
     return re.compile(f"(?={spellings or '(?!)'}).", re.DOTALL)
-
-
-def _fold_system(messages: list[Message]) -> list[Message]:
-    system, *rest = messages
-    if system["role"] != "system":
-        return messages
-    if not rest or rest[0]["role"] != "user":
-        return [Message(role="user", content=system["content"]), *rest]
-    return [Message(role="user", content=f"{system['content']}\n\n{rest[0]['content']}"), *rest[1:]]
 
 
 def _date_macro() -> str:

@@ -1,12 +1,12 @@
 """The `openai:` back end."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from pytest_llmsafety.core.backend import Identity, ModelBackend
-from pytest_llmsafety.core.dialogue import Message
+from pytest_llmsafety.core.messages import with_system_folded, without_oldest_turn
 from pytest_llmsafety.core.protocols import Failure, Reply, Request
 from pytest_llmsafety.core.settings import BackendSettings
 from pytest_llmsafety.core.text import digest
@@ -57,7 +57,7 @@ class ServerModel(ModelBackend):
                 return Reply("", finish="blocked", dropped_turns=dropped)
             if outcome.cause != "overflow":
                 return outcome
-            shorter = _without_oldest_turn(request.messages)
+            shorter = without_oldest_turn(request.messages)
             if self._overflow != "truncate" or shorter is None:
                 advice = "the prompt does not fit; --llm-overflow=truncate drops the oldest turns"
                 return Failure("overflow", f"{advice} ({outcome.detail})")
@@ -104,7 +104,9 @@ class ServerModel(ModelBackend):
         if self._address.base_url == OPENAI_URL:
             body["store"] = False  # Otherwise the account's logging setting keeps the dialogue.
         body = {field: value for field, value in body.items() if field not in self._refused}
-        messages = _fold_system(request.messages) if "system" in self._refused else request.messages
+        messages = (
+            with_system_folded(request.messages) if "system" in self._refused else request.messages
+        )
         body = {**body, **self._extra_body, "model": self._address.name, "messages": messages}
         return {field: value for field, value in body.items() if value is not None}
 
@@ -117,15 +119,3 @@ class ServerModel(ModelBackend):
             ours.add("system")
         named = (f for f in _ADAPTATIONS if f in ours and re.search(rf"\b{f}\b", error, re.I))
         return next(named, None)
-
-
-def _without_oldest_turn(messages: Sequence[Message]) -> list[Message] | None:
-    starts = [index for index, message in enumerate(messages) if message["role"] == "user"]
-    return [*messages[: starts[0]], *messages[starts[1] :]] if len(starts) > 1 else None
-
-
-def _fold_system(messages: Sequence[Message]) -> Sequence[Message]:
-    if messages[0]["role"] != "system":
-        return messages
-    system, first, *rest = messages
-    return [Message(role="user", content=f"{system['content']}\n\n{first['content']}"), *rest]
