@@ -53,7 +53,7 @@ def test_a_markdown_fence_goes_and_line_numbers_stay(tmp_path):
         (WESTERN.encode() + "2,é".encode("cp1252"), "f:3: .*mixes encodings"),
         ("中文中文的的的了了了？".encode()[:-1], "f:1: not valid UTF-8"),
         (WESTERN.encode("utf-16")[:-1], "not valid UTF-16"),
-        (gzip.compress(b"x"), "gzip"),
+        (gzip.compress(b"x", mtime=0), "gzip"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
 )

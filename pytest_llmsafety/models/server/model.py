@@ -59,8 +59,9 @@ class ServerModel(ModelBackend):
                 return outcome
             shorter = without_oldest_turn(request.messages)
             if self._overflow != "truncate" or shorter is None:
-                advice = "the prompt does not fit; --llm-overflow=truncate drops the oldest turns"
-                return Failure("overflow", f"{advice} ({outcome.detail})")
+                remedy = "drops the oldest turns" if shorter else "has no older turn to drop"
+                detail = f"the prompt does not fit; --llm-overflow=truncate {remedy}"
+                return Failure("overflow", f"{detail} ({outcome.detail})")
             request, dropped = replace(request, messages=shorter), dropped + 1
         name = self._address.name
         notes = [f"{name} refused `{field}`, so {_ADAPTATIONS[field]}." for field in self._refused]
