@@ -32,7 +32,9 @@ def cluster(monkeypatch):
     # metadata addresses. A test must stay on loopback.
     monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda *args, **kwargs: None)
     node = {"num_cpus": 1, "object_store_memory": 100 * 2**20, "node_ip_address": "127.0.0.1"}
-    quick = {"health_check_period_ms": 500, "health_check_failure_threshold": 6}
+    quick = {"health_check_period_ms": 1000, "health_check_failure_threshold": 8}
+    # Ray lowers its workers' priority, so they would starve beside other tests.
+    quick["worker_niceness"] = 0
     head = node | {"include_dashboard": False, "_system_config": quick}
     started = Cluster(initialize_head=True, head_node_args=head)
     try:
