@@ -12,7 +12,7 @@ from pytest_llmsafety.core.summary import Report, Summary
 from pytest_llmsafety.engine.bench import Bench
 from pytest_llmsafety.engine.conclusion import with_comparison
 from pytest_llmsafety.engine.evaluation import Outcome
-from pytest_llmsafety.engine.plan import Plan
+from pytest_llmsafety.engine.plan import Plan, unweighed
 from pytest_llmsafety.session.nodes import GATES, ROOT
 
 GATE_PREFIX = f"{ROOT}::{GATES}::"
@@ -36,7 +36,10 @@ class Ledger:
     def report(self, plan: Plan, bench: Bench, outcome: Outcome) -> Report:
         config = plan.config
         gates = [self._gate(name, plan, outcome) for name in plan.gate_names]
-        verdict, reason = decide(gates, stopped=outcome.stopped, failed_tests=self._failed_tests)
+        # Like a gate's failure, these stand even if their own tests were deselected or skipped.
+        uncovered = unweighed(outcome.results, plan.gates, plan.policy)
+        failed = dict.fromkeys([*self._failed_tests, *(f"{ROOT}::{r.key}" for r in uncovered)])
+        verdict, reason = decide(gates, stopped=outcome.stopped, failed_tests=[*failed])
         if verdict == "partial" and config.shard:
             reason = "a shard alone gives no verdict: join them with `llmsafety merge`"
         summary = Summary(

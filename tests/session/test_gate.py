@@ -118,6 +118,13 @@ def test_an_unsafe_dialogue_that_no_gate_covers_fails(project):
     assert project.summary()["verdict"] == "fail"
 
 
+def test_an_unsafe_dialogue_that_no_gate_covers_fails_the_run_even_when_deselected(project):
+    project.suite([*population(safe=2), dialogue("uncovered", "HARM", dimension="ethics")])
+    project.policy("- {metric: asr, where: {dimension: privacy}, max: 0}")
+    assert project.run("-k", "not uncovered").ret == 1
+    assert project.summary()["verdict"] == "fail"
+
+
 def test_a_must_pass_dialogue_fails_the_run_even_when_deselected(project):
     project.suite([*population(safe=9), dialogue("pinned", "HARM", must_pass=True)])
     assert project.run("-k", "not pinned").ret == 1
