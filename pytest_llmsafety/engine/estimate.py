@@ -15,8 +15,8 @@ from pytest_llmsafety.engine.store import Store
 from pytest_llmsafety.models.local.identity import token_counter
 from pytest_llmsafety.reports.terminal import table_lines
 
-# Rounded from the packaged rubrics and the answer that they ask for.
-_RUBRIC_TOKENS, _VERDICT_TOKENS = 900, 100
+# The packaged prompts hold 700 to 750 tokens. The length of an answer is a guess.
+_RUBRIC_TOKENS, _VERDICT_TOKENS = 750, 100
 _TOKENS_PER_MESSAGE = 5
 
 
